@@ -10,7 +10,14 @@ from rich.text import Text
 from egs_cli._output import console
 from egs_theory.ledger import VERDICTS, Finding, Report, Result, Section
 
-_COLOURS = {"true": "green", "premise": "yellow", "false": "red", "undecided": "bold magenta"}
+_COLOURS = {
+    "true": "green",
+    "supported": "green",
+    "premise": "yellow",
+    "false": "red",
+    "contradicted": "red",
+    "undecided": "bold magenta",
+}
 
 
 def summarise(report: Report, name: str | None) -> None:
@@ -86,6 +93,8 @@ def _outcome(claim: Result) -> list[str]:
     lines = [f"Also read as ({reading.verdict}): {reading.text}" for reading in claim.readings]
     if claim.repair:
         lines.insert(0, f"{'Premise' if claim.expected == 'premise' else 'Repair'}: {claim.repair}")
+    elif claim.measurement:
+        lines += [finding.detail for finding in claim.checks]
     elif claim.counterexample_text:
         lines.append(f"Counterexample: {claim.counterexample_text}")
     elif claim.verdict == "undecided" and not claim.fault:

@@ -20,6 +20,7 @@ from egs_theory._engine import (
     settle,
     where,
 )
+from egs_theory._measuring import Measurement, measure
 from egs_theory._monitor import Monitor
 from egs_theory._strategies import Case, Percent, Row
 from egs_theory.claims import verify
@@ -34,6 +35,7 @@ __all__ = [
     "Coverage",
     "Invariant",
     "Ledger",
+    "Measurement",
     "Monitor",
     "NonNegative",
     "Outcome",
@@ -48,6 +50,7 @@ __all__ = [
     "given",
     "html_report",
     "implies",
+    "measure",
     "properties",
     "settle",
     "verify",

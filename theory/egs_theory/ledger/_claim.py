@@ -130,4 +130,7 @@ def _decide(findings: list[Finding]) -> Verdict:
     statuses = {finding.status for finding in findings}
     if not statuses or "undecided" in statuses:
         return "undecided"
-    return "false" if "fails" in statuses else "true"
+    failing = [finding for finding in findings if finding.status == "fails"]
+    if failing:
+        return "contradicted" if all(finding.measurement for finding in failing) else "false"
+    return "supported" if any(finding.measurement for finding in findings) else "true"

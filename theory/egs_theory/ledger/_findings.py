@@ -21,6 +21,8 @@ STRENGTHS = {
     ARGUED: "the machine proves each step, and a short written argument joins the steps",
     TESTED: "a search found no counterexample",
 }
+# An experiment is no proof, so it stands apart from the strengths of proofs.
+MEASURED = "measured"
 # The method of a finding whose check raised an exception.
 RAISED = "error"
 
@@ -51,6 +53,7 @@ class Finding:
     coverage: str = ""
     notes: list[tuple[str, str]] = field(default_factory=list)
     failed: bool = False  # A run failed, whatever the status.
+    measurement: dict[str, Any] | None = None  # An experiment's mean, interval and seeds.
 
 
 class Check(Protocol):
@@ -70,7 +73,8 @@ def run_check(check: Check, timeout: float) -> Finding:
 def strength_of(findings: Iterable[Finding]) -> str | None:
     """The weakest link of the proof. A test beside a proof only ties it to the code."""
     found = {finding.strength for finding in findings}
-    return next((s for s in (SOME_SIZES, ARGUED, INDUCTION, PROVED, TESTED) if s in found), None)
+    ranked = MEASURED, SOME_SIZES, ARGUED, INDUCTION, PROVED, TESTED
+    return next((strength for strength in ranked if strength in found), None)
 
 
 def title_of(function: Callable[..., Any]) -> str:

@@ -13,6 +13,11 @@ _VERDICTS = {
     "false": ("is false", "are false"),
     "undecided": ("is undecided", "are undecided"),
 }
+_MEASURED = {
+    "supported": ("is supported", "are supported"),
+    "contradicted": ("is contradicted", "are contradicted"),
+    "undecided": _VERDICTS["undecided"],
+}
 _APART = {
     "typo": ("probable typo", "probable typos"),
     "repeat": ("repeat of another claim", "repeats of other claims"),
@@ -26,14 +31,23 @@ _APART = {
 
 
 class Headline:
-    """``distinct`` maps a verdict to groups of ids that agree; ``apart`` counts the rest."""
+    """``distinct`` maps a verdict to groups of ids that agree; ``apart`` counts the rest.
+
+    ``measured`` counts the verdicts of experiments, and ``error_rate`` is the sum of theirs.
+    """
 
     def __init__(self, results: Iterable[Result]) -> None:
         self.apart: Counter[str] = Counter()
         self.two_sided: list[str] = []
+        self.measured: Counter[str] = Counter()
+        self.error_rate = 0.0
         groups: dict[str, dict[str, list[str]]] = defaultdict(dict)
         # An original comes before its repeats, so that it leads its group.
         for result in sorted(results, key=lambda result: result.same_as is not None):
+            if result.measurement and result.verdict in _MEASURED:
+                self.measured[result.verdict] += 1
+                self.error_rate += result.measurement["error_rate"]
+                continue
             if reason := _why_apart(result):
                 self.apart[reason] += 1
                 continue
@@ -67,6 +81,11 @@ class Headline:
         if self.two_sided:
             failing = _counted(len(self.two_sided), ("fails", "fail"))
             sentences.append(f"Of those that hold, {failing} on a second reading.")
+        if self.measured:
+            claims = _counted(self.measured.total(), ("measured claim", "measured claims"))
+            tally = [_counted(n, w) for k, w in _MEASURED.items() if (n := self.measured[k])]
+            sentences.append(f"Of {claims}, {_listed(tally)}.")
+            sentences.append(f"Their error rates add up to {100 * self.error_rate:.2g}%.")
         if self.apart:
             rest = [_counted(self.apart[k], words) for k, words in _APART.items() if self.apart[k]]
             sentences.append(f"Counted apart: {_listed(rest)}.")
@@ -78,6 +97,7 @@ class Headline:
             "distinct": {verdict: len(groups) for verdict, groups in self.distinct.items()},
             "errors": self.errors,
             "false_on_a_second_reading": self.two_sided,
+            "measured": dict(self.measured),
             "apart": dict(self.apart),
         }
 

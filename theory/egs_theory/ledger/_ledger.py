@@ -4,20 +4,24 @@ import difflib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from egs.io import InputError
 from egs.io.code import run_file
 from egs_theory._engine import Invariant, SelfSettling
+from egs_theory._measuring import Effect, Experiment, require_error_rate
 from egs_theory.ledger._claim import Claim
-from egs_theory.ledger._findings import Check, Finding, run_check
+from egs_theory.ledger._findings import Check, Finding, run_check, title_of
+from egs_theory.ledger._measured import Measured
 from egs_theory.ledger._report import Report, Section
 from egs_theory.ledger._result import Result
 from egs_theory.ledger._settled import Settled
 from egs_theory.ledger._testing import CollectedByPytest
 
 Function = TypeVar("Function", bound=Callable[..., Any] | Invariant | SelfSettling)
+Measurable = TypeVar("Measurable", bound=Effect)
 
 
 class Ledger(CollectedByPytest):
@@ -30,6 +34,8 @@ class Ledger(CollectedByPytest):
         note: What the reader should know about the sources, such as their version.
         takeaway: Your summary of the verdicts. Sections that have one lead the report.
         symbols: The meaning of each symbol that the claims use.
+        error_rate: The accepted chance that any measured claim gets a wrong verdict. They share it
+            equally, whichever are run. The lowest rate of a ledger and its parts applies.
     """
 
     def __init__(
@@ -41,11 +47,14 @@ class Ledger(CollectedByPytest):
         note: str = "",
         takeaway: str = "",
         symbols: Mapping[str, str] | None = None,
+        error_rate: float = 0.05,
     ) -> None:
+        require_error_rate(error_rate)
         if not isinstance(title, str):
             raise TypeError(f"A ledger's title must be text, but got {title!r}.")
         self.title, self.note, self.takeaway = title, note, takeaway
         self.symbols, self.parts = dict(symbols or {}), list(parts)
+        self.error_rate = error_rate
         self._own: list[Claim] = []
         for part in self.parts:
             if not isinstance(part, Ledger):
@@ -95,7 +104,8 @@ class Ledger(CollectedByPytest):
         """
         if expect not in ("true", "false", "undecided"):
             raise ValueError(
-                f'The claim {id} has expect={expect!r}. Use "true", "false" or "undecided".'
+                f'The claim {id} has expect={expect!r}. Use "true", "false" or "undecided". '
+                "A claim that needs an experiment is entered with @ledger.measure."
             )
 
         def enter(function: Function) -> Function:
@@ -113,6 +123,47 @@ class Ledger(CollectedByPytest):
 
         return enter
 
+    def measure(
+        self,
+        id: str,
+        *,
+        source: str,
+        expect: Literal["supported", "contradicted", "undecided"],
+        statement: str | None = None,
+        remark: str = "",
+        above: float | None = None,
+        below: float | None = None,
+        within: float | None = None,
+        max_seeds: int = 60,
+        bounds: tuple[float, float] | None = None,
+        batch: int | None = None,
+        first_seed: int = 0,
+    ) -> Callable[[Measurable], Measurable]:
+        """A decorator that enters an effect which ``measure`` takes, and returns it unchanged.
+
+        The arguments up to ``remark`` are those of :meth:`claim`, and the rest those of
+        :func:`~egs_theory.measure`. No timeout applies.
+        """
+        if expect not in ("supported", "contradicted", "undecided"):
+            raise ValueError(
+                f'The claim {id} has expect={expect!r}, but is measured. Use "supported", '
+                '"contradicted" or "undecided".'
+            )
+
+        def enter(effect: Measurable) -> Measurable:
+            experiment = Experiment(
+                effect, above=above, below=below, within=within,
+                max_seeds=max_seeds, bounds=bounds, batch=batch, first_seed=first_seed,
+            )  # fmt: skip
+            words = title_of(effect) if statement is None else statement
+            if not words:
+                raise ValueError(f"The claim {id} needs a docstring or statement= to say it.")
+            check = Measured(experiment, words)
+            self.add(Claim(id, source, words, [check], expect=expect, remark=remark))
+            return effect
+
+        return enter
+
     def verify(self, *ids: str, timeout: float = 10) -> Report:
         """Decide the claims with these ids, or all of them. ``"P4"`` stands for P4.a, P4.b, ...
 
@@ -123,10 +174,12 @@ class Ledger(CollectedByPytest):
         self._validate()
         named = {claim.id: claim for name in ids for claim in self._matching(name)}
         found: dict[int, Finding] = {}
+        share = self._error_share()
 
         def run(check: Check) -> Finding:
             if id(check) not in found:  # Several claims may share a lemma.
-                found[id(check)] = run_check(check, timeout)
+                shared = replace(check, error_rate=share) if isinstance(check, Measured) else check
+                found[id(check)] = run_check(shared, timeout)
             return found[id(check)]
 
         results = {claim.id: claim.verify(run) for claim in named.values() or self.claims}
@@ -147,6 +200,12 @@ class Ledger(CollectedByPytest):
         yield self
         for part in self.parts:
             yield from part._sections()
+
+    def _error_share(self) -> float:
+        """The error rate of each measured check (Bonferroni), which holds however they depend."""
+        checks = (check for claim in self.claims for check in claim.every_check)
+        count = sum(isinstance(check, Measured) for check in checks)
+        return min(part.error_rate for part in self._sections()) / max(count, 1)
 
     def _section(self, results: Mapping[str, Result]) -> Section:
         found = [results[claim.id] for claim in self._own if claim.id in results]

@@ -7,17 +7,21 @@ from typing import Any, Literal, TypeAlias
 from egs_theory.ledger._findings import RAISED, Finding
 
 Judgement: TypeAlias = Literal["vacuous", "empirical", "note"]
-Verdict: TypeAlias = Literal["true", "false", "premise", "undecided"] | Judgement
+Verdict: TypeAlias = (
+    Literal["true", "false", "premise", "supported", "contradicted", "undecided"] | Judgement
+)
 Kind: TypeAlias = Literal["mathematics", "definition", "assumption", "arithmetic", "ours", "code"]
 
 VERDICTS = {
     "true": "holds as stated",
     "premise": "holds once a condition that the source supplies elsewhere is spelled out",
     "false": "fails as stated",
+    "supported": "an experiment bears it out, which is not a proof",
+    "contradicted": "an experiment tells against it, which is not a refutation",
     "vacuous": "our judgement: correct, but says little in practice",
     "empirical": "our judgement: needs an experiment",
     "note": "our judgement: a matter of wording or degree",
-    "undecided": "neither proved nor refuted",
+    "undecided": "its checks did not decide it",
 }
 
 
@@ -59,6 +63,11 @@ class Result:
         return [finding for _, findings in self.headed_findings() for finding in findings]
 
     @property
+    def measurement(self) -> dict[str, Any] | None:
+        """An experiment's ``mean``, ``interval``, ``seeds``, ``error_rate``, ``effects``."""
+        return next((found.measurement for found in self.checks if found.measurement), None)
+
+    @property
     def fault(self) -> str | None:
         """The first exception that one of its checks raised."""
         return next((found.detail for found in self.findings if found.method == RAISED), None)
@@ -90,6 +99,8 @@ class Result:
             if finding.status != ("fails" if verdict in ("false", "premise") else "holds")
         ]
         opening = f"{self.id} was expected to be {self.expected}, but is {self.verdict}."
+        if self.measurement:
+            return " ".join([opening, *(finding.detail for finding in self.checks)])
         if not odd:
             return opening
         values = dict(odd[0].notes).get("values")
@@ -98,6 +109,8 @@ class Result:
     @property
     def basis(self) -> str:
         """What the verdict rests on, in a few words."""
+        if self.measurement and self.verdict != "false":
+            return f"measured on {self.measurement['seeds']} seeds"
         if self.verdict == "undecided":
             return "not settled by its checks"
         if self.decided_by == "judgement":
@@ -114,7 +127,7 @@ class Result:
     def counterexample(self) -> dict[str, Any] | None:
         """The first refutation: a sentence, the exact values, and the runs that gave them."""
         for finding in self.checks:
-            if finding.status == "fails":
+            if finding.status == "fails" and not finding.measurement:
                 return {"text": finding.detail, "values": finding.values, "runs": finding.runs}
         return None
 
