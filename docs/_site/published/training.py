@@ -21,7 +21,7 @@ def share_of_a_step() -> Figures:
 
 def operations() -> Figures:
     counts = benchmark("core")["operations"]
-    yield from (f"{counts['usual']:.0f}", f"{counts['mean']:.1f}", f"{counts['twin']:.0f}")
+    yield from (f"{counts['usual']:.0f}", f"{counts['twin']:.0f}")
 
 
 def safeguards() -> Rows:

@@ -12,6 +12,8 @@ prototypes ``P(γ) = γ · pool mean + (1 − γ) · batch mean``, and logits co
 
 γ is ``mix``, ω is ``balance``, and "mostly" is the weight ``purity``. The deployed head is a moving
 average of P(½) at unit length, so it picks the nearest prototype.
+
+The score, the prototypes and the defaults are ours.
 """
 
 import math

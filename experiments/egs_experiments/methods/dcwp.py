@@ -10,6 +10,9 @@ probability σ(σ(θ)), as in the authors' code, or σ(θ) with ``keep = "single
 
 L_con is the supervised contrastive loss whose positives are the members of S in an example's class.
 These two stages draw a member of S ``prune_weight`` and ``tuning_weight`` times as often.
+
+Here the GCE network has a stage of its own. On BFFHQ, the authors start from ImageNet weights, at
+ten times our learning rate.
 """
 
 from dataclasses import replace

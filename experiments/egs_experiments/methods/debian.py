@@ -8,6 +8,8 @@ P_k and Q_k are the means of r weighted by b and by 1 − b. The two take turns,
     discoverer:  Σ_k −ln(ε + |P_k − Q_k|) − λ · ln(ε + 1 − |2 · mean_k(b) − 1|)
 
 The sum is over the classes in the batch, ε is 1e-6 and λ is ``balance``.
+
+Each class has its own discoverer output. On CelebA and BFFHQ, the authors share one.
 """
 
 import torch

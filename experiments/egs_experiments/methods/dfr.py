@@ -9,6 +9,8 @@ by the training split's statistics, and minimises::
 ρ is the one of ``inverse_strengths`` whose fit on half of the validation split has the best worst
 group on the other half. The head is the mean of ``fits`` fits on the whole split. With more than
 two classes, each is fitted against the rest.
+
+Unlike in the authors' code, the training statistics also standardise the fits that choose ρ.
 """
 
 import numpy as np

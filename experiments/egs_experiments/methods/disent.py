@@ -10,6 +10,8 @@ and a tilde marks another example of the batch::
 
 The swap starts after the share ``swap_from`` of the steps. Only the intrinsic encoder is deployed,
 with z_b at its mean.
+
+The learning rate is the recipe's.
 """
 
 from torch import Tensor

@@ -3,6 +3,8 @@
 Lee et al., "Revisiting the Importance of Amplifying Bias for Debiasing" (2023).
 Each GCE term of ``disent`` becomes the mean cross-entropy over the bias-amplified set. In the swap,
 membership is that of the example that gave the bias features.
+
+The ensemble's final weights vote, without augmentation.
 """
 
 from torch import Tensor

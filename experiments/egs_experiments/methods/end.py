@@ -8,6 +8,9 @@ Tartaglione et al., "EnD: Entangling and Disentangling deep representations for 
     L = mean ℓ + disentangle · R_dis + entangle · R_ent
 
 A term with no pairs is 0.
+
+Unlike in the authors' code, the head reads plain features and not unit-length ones, and all pairs
+count.
 """
 
 from pydantic import Field

@@ -11,6 +11,8 @@ mean cosine of set X, or 0, and σ_X the deviation of all B² cosines with those
 of distinct examples, and adds up over P and N::
 
     ½ · ((v_A + (m_A − m_C)²) / v_C − ln(v_A / v_C) − 1)
+
+The head is a plain linear layer.
 """
 
 from typing import Literal

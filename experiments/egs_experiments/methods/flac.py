@@ -10,6 +10,8 @@ P is ``1 − K_b`` and Q is ``K_h``::
 
 α is ``strength``, ω ``fit_weight`` and δ ``power``. Several attributes' penalties are averaged.
 The mean is over pairs, so α must grow with the batch.
+
+``power`` defaults to 1, while the authors mostly use 0.5.
 """
 
 import torch.nn.functional as F

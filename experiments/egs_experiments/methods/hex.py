@@ -8,6 +8,9 @@ One linear head reads the backbone's h and t. Over a batch::
     L = ℓ(F_A − F_G (F_Gᵀ F_G)⁻¹ F_Gᵀ F_A)
 
 The deployed model is ``head[h, 0]``. Grey levels hide a shortcut that is only a hue.
+
+Unlike in the authors' code, only the texture features are normalised, each example by itself, and
+the projection is on from the start.
 """
 
 import torch

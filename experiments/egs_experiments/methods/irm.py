@@ -6,6 +6,8 @@ Arjovsky et al., "Invariant Risk Minimization" (2019). With ``d_i = Î£_k p_i[k]Â
 
 ``unbiased`` multiplies the means over two halves of each environment instead, as DomainBed does,
 and skips an environment with one example.
+
+The environments are the attribute's values.
 """
 
 from torch import Tensor

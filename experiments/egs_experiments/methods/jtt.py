@@ -6,6 +6,8 @@ without augmentation. A new model trains on ``N + (λ − 1)·|S|`` examples, in
 occurs λ = ``repeats`` times. So in expectation::
 
     L = Σ w_i·ℓ_i / Σ w_i,  with w = λ on S and 1 elsewhere
+
+In the authors' code, a mistake occurs λ + 1 times.
 """
 
 import numpy as np

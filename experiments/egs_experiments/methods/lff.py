@@ -6,6 +6,9 @@ example's loss, and u is that average over the largest one in the example's clas
 
     L_d = mean(w · ℓ_d),  with w = u_b / (u_b + u_d + 1e-8)
     L_b = mean(q · sg(p_b[y])^q · ℓ_b)
+
+Both networks train as the recipe says. The authors' code trains only the heads of pretrained
+ResNets.
 """
 
 import torch.nn.functional as F

@@ -7,6 +7,8 @@ With A the bias-amplified set, and the weight w of ``lff``::
     L_b = mean of ℓ_b over the batch's members of A
 
 With ``weights = "plain"``, w is ``ℓ_b / (ℓ_b + ℓ_d)`` of this step's losses alone.
+
+The ensemble's final weights vote, without augmentation.
 """
 
 from typing import Literal

@@ -6,6 +6,8 @@ updates, and with several attributes each term is their mean::
 
     the model:      ℓ + entropy · Σ_k Q_k ln Q_k
     the bias head:  −ln Q_a,  while the backbone gets that gradient times −reversal
+
+The bias head reads the pooled features, where the authors' reads an inner map.
 """
 
 import torch

@@ -13,6 +13,9 @@ The committee minimises L_CE in its warm-up and in the head's first epoch, and t
 
 The authors use self-supervised features, a two-layer main head and scaled logits. Here the features
 and the linear head are the recipe's. A backbone with random weights is first trained by ERM.
+
+The recipe's weight decay applies, where the authors have none. They multiply the logits by 64 on
+BAR and by 150 on CelebA.
 """
 
 import numpy as np

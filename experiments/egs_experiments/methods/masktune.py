@@ -7,6 +7,8 @@ which for a linear head on a pooled map is Grad-CAM. A pixel is set to black whe
     M > mean + deviations · SD,  both over the positive entries of M
 
 The model then trains on these images for one pass, at ``tuning_lr_factor`` times the recipe's rate.
+
+Unlike in the authors' code, the last epoch's model makes the masks, after augmentation.
 """
 
 from dataclasses import replace

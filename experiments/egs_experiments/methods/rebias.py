@@ -8,6 +8,8 @@ unbiased HSIC between its features and the model's, with Gaussian kernels. They 
     the model:  ℓ + strength · H
 
 Each kernel's σ² is the median squared distance within the batch, unless ``bandwidth`` gives σ.
+
+The authors use BagNet for g.
 """
 
 from itertools import pairwise

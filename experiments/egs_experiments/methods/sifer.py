@@ -9,6 +9,8 @@ An auxiliary classifier with logits v reads the map after one ``stage`` of a Res
 3. The model takes ERM's step.
 
 Only the third update changes the backbone's batch-norm statistics.
+
+Unlike in the authors' code, those statistics are not frozen.
 """
 
 import torch

@@ -4,6 +4,8 @@ Krueger et al., "Out-of-Distribution Generalization via Risk Extrapolation (REx)
 With ``m = mean_e R_e`` over the E environments in the batch::
 
     L = m + λ_t · (1/E) · Σ_e (R_e − m)²
+
+The environments are the attribute's values.
 """
 
 import torch.nn.functional as F

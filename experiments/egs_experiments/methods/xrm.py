@@ -9,6 +9,9 @@ After a step, let the other twin's likeliest class k have probability r. Then::
 
 In the end ``e = [either twin gets the true y wrong]``, and GroupDRO runs on the groups (y, e).
 The twins are heads on frozen features, unless the backbone starts from random weights.
+
+Unlike in the authors' code, the twins' temperatures are not calibrated, and a sweep tunes the twins
+on validation and not by the share of flipped labels. GroupDRO's batches are group-balanced.
 """
 
 import torch
