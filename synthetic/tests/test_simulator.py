@@ -1,9 +1,13 @@
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
+from egs import EGS as RealEGS
+from egs.baselines import jtt_weights
+from egs.diagnostics import Diagnostics
 from egs_synthetic import Gaussian
 from egs_synthetic.simulator import (
     Drawn,
@@ -11,11 +15,13 @@ from egs_synthetic.simulator import (
     Run,
     Suppression,
     Training,
+    _looped,
     _schedule,
     simulate,
     train_alone,
 )
 from egs_synthetic.simulator._chunk import Chunk
+from egs_synthetic.simulator._draws import Draws
 
 TASK = Gaussian(classes=3, imbalance=6, robust_width=6, shortcut_width=2, noise_width=4)
 SHORT = Training(epochs=3, batch_size=8, lr=0.02)
@@ -126,3 +132,38 @@ def test_training_reads_nothing_back_from_the_device():
 def test_bad_runs_are_refused(act, message):
     with pytest.raises(ValueError, match=message):
         act()
+
+
+@pytest.mark.parametrize("hidden", [0, 7])
+def test_group_dro_and_weighted_draws_equal_the_real_baselines_with_the_real_class(hidden):
+    runs = []
+    for seed in 0, 1:
+        drawn = Drawn(TASK, 42, seed).load()
+        weights = jtt_weights(torch.from_numpy(drawn.labels == 1), 5).numpy()
+        # The two seeds share a chunk, though one has fewer groups.
+        data = replace(drawn, weights=weights, groups=drawn.groups % (9 - 4 * seed))
+        for step_size, egs in product((None, 0.01, 0.5), (None, EGS)):
+            runs.append(Run(data, SHORT.but(hidden=hidden), egs, seed, step_size))
+    outcomes = simulate(runs, dtype=torch.float64)
+    assert len({outcome.model.weight.tobytes() for outcome in outcomes}) == len(runs)
+    for run, outcome in zip(runs, outcomes, strict=True):
+        assert_same(outcome.model, train_alone(run, dtype=torch.float64))
+
+
+def test_examples_are_drawn_in_proportion_to_their_weights():
+    data = Examples(np.zeros((4000, 1)), np.arange(4000) % 2, 2, 1 + 8 * (np.arange(4000) % 2))
+    assert data.labels[Draws(Run(data), data).epoch()].mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_turnover_is_that_of_the_diagnostics(monkeypatch):
+    watched = []
+
+    def with_diagnostics(*arguments, **options):
+        watched.append(Diagnostics(suppressor := RealEGS(*arguments, **options)))
+        return suppressor
+
+    monkeypatch.setattr(_looped, "EGS", with_diagnostics)
+    runs = [Run(Drawn(TASK, 42), SHORT, egs) for egs in METHODS[1:3]]
+    for run, outcome in zip(runs, simulate(runs, dtype=torch.float64), strict=True):
+        train_alone(run, dtype=torch.float64)
+        assert 0 < outcome.turnover.mean() == pytest.approx(watched[-1].turnover)

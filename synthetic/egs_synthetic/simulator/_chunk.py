@@ -14,6 +14,7 @@ from torch import Tensor
 
 from egs import functional
 from egs_synthetic.simulator._draws import Draws
+from egs_synthetic.simulator._group_dro import GroupMixture
 from egs_synthetic.simulator._optimizer import Optimizer
 from egs_synthetic.simulator._outcome import Model, Outcome
 from egs_synthetic.simulator._runs import Run
@@ -29,13 +30,14 @@ class Chunk:
         size, width, classes = runs[0].data.shape
         self._inputs = torch.empty(len(streams), size, width, device=device, dtype=dtype)
         self._labels = torch.empty(len(streams), size, device=device, dtype=torch.int64)
-        self._draws = []
+        self._draws, groups = [], []
         for index, (run, *_) in enumerate(streams):
             examples = run.data.load()
             self._inputs[index] = torch.tensor(np.ascontiguousarray(examples.features))
-            labels = examples.labels.astype(np.int64)
-            self._labels[index] = torch.from_numpy(labels)
-            self._draws.append(Draws(run, labels))
+            self._labels[index] = torch.from_numpy(examples.labels.astype(np.int64))
+            self._draws.append(Draws(run, examples))
+            if examples.groups is not None:
+                groups.append(examples.groups)
         self._classes = torch.arange(classes, device=device).view(-1, 1)
         self._parameters = [
             self._inputs.new_tensor(np.atleast_3d(np.stack(each))).repeat_interleave(
@@ -45,12 +47,17 @@ class Chunk:
         ]
         self._optimizer = Optimizer(self._parameters, [run.training for run in runs])
         self._suppressor = Suppressor(runs, self._draws, self._parameters[0])
+        self._mixture = None
+        if runs[0].group_dro is not None:
+            step_sizes = self._inputs.new_tensor([run.group_dro for run in runs])
+            self._mixture = GroupMixture(groups, step_sizes.view(-1, 1, 1))
 
     def train(self, history: bool) -> list[Outcome]:
         suppressor, epochs = self._suppressor, self._training.epochs
         steps = self._training.batches(self._inputs.shape[1])[0]
         totals = suppressor.energy.new_zeros(2, *suppressor.energy.shape)
         active_epochs = torch.zeros_like(suppressor.watched)
+        link_totals = suppressor.energy.new_zeros(2, *suppressor.energy.shape[:2])
         snapshots = []
         for epoch in range(epochs):
             suppressor.start_epoch(epoch)
@@ -59,9 +66,12 @@ class Chunk:
             energy = suppressor.energy_total * suppressor.watched / steps
             totals += torch.stack([gate, energy * suppressor.active])
             active_epochs += suppressor.active
+            links = torch.stack([suppressor.compared, suppressor.kept]).sum(-1)
+            link_totals += links
             if history:
-                snapshots.append(self._outcomes(gate, energy))
-        final = self._outcomes(*(totals / active_epochs.clamp(min=1)))
+                snapshots.append(self._outcomes(gate, energy, links))
+        gate, energy = totals / active_epochs.clamp(min=1)
+        final = self._outcomes(gate, energy, link_totals)
         return [
             replace(outcome, history=tuple(snapshot[row] for snapshot in snapshots))
             for row, outcome in enumerate(final)
@@ -78,9 +88,9 @@ class Chunk:
             labels = self._labels.take(rows).view(streams, 1, 1, batch)
             members.view(streams, self._sharing, -1, batch).copy_(labels == self._classes)
             lr_factor = self._training.lr_factor(step, steps * self._training.epochs)
-            self._step(inputs.view(streams, batch, width), members, lr_factor)
+            self._step(inputs.view(streams, batch, width), members, rows, lr_factor)
 
-    def _step(self, inputs: Tensor, members: Tensor, lr_factor: float) -> None:
+    def _step(self, inputs: Tensor, members: Tensor, rows: Tensor, lr_factor: float) -> None:
         weight, bias, *backbone = self._parameters
         features = _linear(inputs, *backbone).relu_().mT if backbone else inputs
         if self._training.dropout:
@@ -88,15 +98,20 @@ class Chunk:
             kept = kept.repeat_interleave(len(features) // len(kept), 0)
             features = features * kept
 
-        probabilities = _linear(features, weight, bias).softmax(1)
+        logits = _linear(features, weight, bias)
         if self._suppressor.needed:
-            stacked = (_stack(each, features).mT for each in (probabilities, members))
+            stacked = (_stack(each, features).mT for each in (logits.softmax(1), members))
             sums, counts = functional.class_sums(features, *stacked)
             self._suppressor.step(sums.view_as(weight), counts.view(len(weight), -1), lr_factor)
             if self._suppressor.decaying:
-                probabilities = _linear(features, weight, bias).softmax(1)
+                logits = _linear(features, weight, bias)
 
-        errors = probabilities.sub_(members).div_(inputs.shape[1])
+        errors = logits.softmax(1).sub_(members)
+        if self._mixture:
+            losses = -(logits.log_softmax(1) * members).sum(1, keepdim=True)
+            errors *= self._mixture.shares(losses, rows)
+        else:
+            errors /= inputs.shape[1]
         gradients = _gradients(features, errors)
         if backbone:
             # Features are never negative, so their sign is the ReLU's derivative.
@@ -104,15 +119,19 @@ class Chunk:
             gradients += _gradients(inputs, errors * kept.mT if self._training.dropout else errors)
         self._optimizer.step(gradients, lr_factor)
 
-    def _outcomes(self, gate_frequency: Tensor, mean_energy: Tensor) -> list[Outcome]:
+    def _outcomes(
+        self, gate_frequency: Tensor, mean_energy: Tensor, links: Tensor
+    ) -> list[Outcome]:
+        compared, kept = links
         tensors = [p.squeeze(-1) if i % 2 else p for i, p in enumerate(self._parameters)]
         tensors += [self._suppressor.gate * self._suppressor.active, gate_frequency, mean_energy]
+        tensors.append((compared - kept) / compared.clamp(min=1))
         arrays = [each.cpu().numpy().copy() for each in tensors]
         if not all(np.isfinite(array).all() for array in arrays):
             raise ValueError("Training diverged. Lower training.lr or training.weight_decay.")
         return [
-            Outcome(Model(*parameters), gate, frequency, energy)
-            for *parameters, gate, frequency, energy in zip(*arrays, strict=True)
+            Outcome(Model(*parameters), gate, frequency, energy, turnover=turnover)
+            for *parameters, gate, frequency, energy, turnover in zip(*arrays, strict=True)
         ]
 
 

@@ -4,15 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egs_synthetic._groups import Codes
-from egs_synthetic.simulator._runs import Run
+from egs_synthetic.simulator._runs import Examples, Run
 
 # Keeps these streams apart from those that draw the data of the same seed.
 _STREAM = 100
 
 
 class Draws:
-    def __init__(self, run: Run, labels: Codes) -> None:
-        self._run, self._labels = run, labels
+    def __init__(self, run: Run, examples: Examples) -> None:
+        self._run, self._size, self._chances = run, len(examples.labels), examples.weights
+        if run.training.balanced:
+            labels = examples.labels.astype(np.int64)
+            self._chances = 1 / np.bincount(labels)[labels]
         streams = np.random.default_rng([run.seed, _STREAM]).spawn(4)
         self._weights, self._order, self._dropout, self._gate = streams
 
@@ -30,17 +33,16 @@ class Draws:
 
     def epoch(self) -> Codes:
         """The next epoch's example indices, steps × batch."""
-        size = len(self._labels)
+        size, chances = self._size, self._chances
         shape = self._run.training.batches(size)
-        if self._run.training.balanced:
-            chances = 1 / np.bincount(self._labels)[self._labels]
+        if chances is not None:
             return self._order.choice(size, shape, p=chances / chances.sum())
         return self._order.permutation(size)[: shape[0] * shape[1]].reshape(shape)
 
     def dropout(self) -> NDArray[np.float32]:
         """The next step's factors for the head's input, batch × features."""
         rate = self._run.training.dropout
-        shape = (self._run.training.batches(len(self._labels))[1], self._run.head_width)
+        shape = (self._run.training.batches(self._size)[1], self._run.head_width)
         kept = self._dropout.random(shape, dtype=np.float32) >= rate
         return kept.astype(np.float32) / np.float32(1 - rate)
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from egs import EGS, rules
+from egs.baselines import GroupDRO
 from egs_synthetic.simulator._draws import Draws
 from egs_synthetic.simulator._outcome import Model
 from egs_synthetic.simulator._runs import Run, Suppression
@@ -19,7 +20,7 @@ def train_alone(run: Run, *, device: str = "cpu", dtype: torch.dtype = torch.flo
     training, examples = run.training, run.data.load()
     inputs = torch.tensor(examples.features, device=device, dtype=dtype)
     labels = torch.tensor(examples.labels, device=device, dtype=torch.int64)
-    draws = Draws(run, examples.labels)
+    draws = Draws(run, examples)
     head = nn.Linear(run.head_width, examples.classes).to(inputs)
     layers = [nn.Linear(inputs.shape[1], training.hidden), nn.ReLU()] if training.hidden else []
     backbone = nn.Sequential(*layers).to(inputs)
@@ -38,6 +39,10 @@ def train_alone(run: Run, *, device: str = "cpu", dtype: torch.dtype = torch.flo
     if run.egs:
         follow_lr = optimizer if run.egs.follow_lr else None
         suppressor = EGS(head, follow_lr=follow_lr, **_arguments(run, run.egs, draws, steps))
+    mixture = None
+    if run.group_dro is not None:
+        groups = labels.new_tensor(examples.groups)
+        mixture = GroupDRO(int(groups.max()) + 1, run.group_dro).to(inputs)
 
     for epoch in range(training.epochs):
         for step, rows in enumerate(labels.new_tensor(draws.epoch()), epoch * steps):
@@ -48,7 +53,9 @@ def train_alone(run: Run, *, device: str = "cpu", dtype: torch.dtype = torch.flo
                 features = features * inputs.new_tensor(draws.dropout())
             with suppressor.step(targets) if suppressor else nullcontext():
                 logits = head(features)
-            nn.functional.cross_entropy(logits, targets).backward()
+            losses = nn.functional.cross_entropy(logits, targets, reduction="none")
+            loss = mixture(losses, groups[rows]) if mixture else losses.mean()
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
     return Model(*(parameter.detach().cpu().numpy() for parameter in parameters))

@@ -1,6 +1,6 @@
 """What a run leaves behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +39,7 @@ class Outcome:
 
     Both averages are zero for ERM; ``alpha=0`` watches a run without changing it. If asked for,
     ``history`` holds the model at the end of each epoch, with the averages over that epoch.
+    ``turnover`` is the share of each class's gated links that were not gated one step earlier.
     """
 
     model: Model
@@ -46,3 +47,4 @@ class Outcome:
     gate_frequency: Array
     mean_energy: Array
     history: tuple["Outcome", ...] = ()
+    turnover: Array = field(default_factory=lambda: np.zeros(0))

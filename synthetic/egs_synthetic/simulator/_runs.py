@@ -89,11 +89,17 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Training data in memory: ``features`` is ``(N, D)``, ``labels`` is in ``[0, classes)``."""
+    """Training data in memory: ``features`` is ``(N, D)``, ``labels`` is in ``[0, classes)``.
+
+    With ``weights``, each epoch draws N examples in proportion to them, as JTT does with
+    :func:`egs.baselines.jtt_weights`. ``groups`` numbers each example's group, for GroupDRO.
+    """
 
     features: NDArray[np.float32]
     labels: Codes
     classes: int
+    weights: NDArray[Any] | None = None
+    groups: Codes | None = None
 
     def __post_init__(self) -> None:
         if self.features.ndim != 2 or self.labels.shape != self.features.shape[:1]:
@@ -103,6 +109,9 @@ class Examples:
             )
         if not self.features.size or not np.isin(self.labels, range(self.classes)).all():
             raise ValueError(f"There must be examples, with labels from 0 to {self.classes - 1}.")
+        for name, values in ("weights", self.weights), ("groups", self.groups):
+            if values is not None and (values.shape != self.labels.shape or not values.min() >= 0):
+                raise ValueError(f"{name} must hold one number for each example, and none below 0.")
 
     @property
     def shape(self) -> Shape:
@@ -126,19 +135,28 @@ class Drawn:
 
     def load(self) -> Examples:
         sample = self.task.sample(self.size, seed=self.seed)
-        return Examples(sample.features, sample.labels, self.task.classes)
+        return Examples(sample.features, sample.labels, self.task.classes, groups=sample.groups)
 
 
 @dataclass(frozen=True)
 class Run:
-    """``egs=None`` is ERM. ``seed`` sets the initial weights and the order of the batches."""
+    """``egs=None`` is ERM. ``seed`` sets the initial weights and the order of the batches.
+
+    ``group_dro`` is a step size, and makes the loss that of :class:`egs.baselines.GroupDRO`.
+    """
 
     data: Drawn | Examples
     training: Training = field(default_factory=Training)
     egs: Suppression | None = None
     seed: int = 0
+    group_dro: float | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.data, Examples):
+            if self.group_dro is not None and self.data.groups is None:
+                raise ValueError("group_dro needs Examples with groups.")
+            if self.training.balanced and self.data.weights is not None:
+                raise ValueError("Give the Examples weights or set training.balanced, not both.")
         if self.egs is None:
             return
         if self.egs.warmup_epochs >= self.training.epochs:

@@ -66,7 +66,8 @@ def plan(runs: Sequence[Run], history: bool, kind: str) -> Iterator[list[list[in
 def _program(run: Run) -> Hashable:
     """What the runs of one chunk must agree on."""
     free = ("lr", "weight_decay")
-    return run.data.shape, tuple(value for name, value in run.training if name not in free)
+    training = tuple(value for name, value in run.training if name not in free)
+    return run.data.shape, training, run.group_dro is None
 
 
 def _capacity(run: Run, history: bool, kind: str, sharing: int = 1 << 20) -> int:

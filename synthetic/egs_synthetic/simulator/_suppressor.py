@@ -31,6 +31,7 @@ class Suppressor:
         self.watched = weight.new_tensor([run.egs is not None for run in runs]).view(-1, 1, 1)
         self.needed = any(run.egs for run in runs)
         self.energy, self.gate, self._noise = (torch.zeros_like(weight) for _ in range(3))
+        self._previous, self._was_active = torch.zeros_like(weight), torch.zeros_like(self.watched)
 
         # A gate that never moves is set once. The others are ranked together by rule and q.
         moving = defaultdict(list)
@@ -55,6 +56,8 @@ class Suppressor:
         self.active = self._weight.new_tensor(active).view(-1, 1, 1)
         self.gate_total = torch.zeros_like(self._weight)
         self.energy_total = torch.zeros_like(self._weight)
+        # As in egs.diagnostics: the gated links of steps that follow a gate, and the ones kept.
+        self.compared, self.kept = torch.zeros_like(self._weight), torch.zeros_like(self._weight)
 
     def step(self, sums: Tensor, counts: Tensor, lr_factor: float) -> None:
         """Eqs. 4 to 8, from a batch's :func:`egs.functional.class_sums`."""
@@ -72,6 +75,10 @@ class Suppressor:
             gate = gate_of(self.energy.index_select(0, rows))
             self.gate.index_copy_(0, rows, gate.to(weight.dtype))
         self.gate_total += self.gate
+        self.compared.addcmul_(self.gate, self._was_active)
+        self.kept += torch.minimum(self.gate, self._previous)
+        torch.mul(self.gate, self.active, out=self._previous)
+        self._was_active = self.active
         alpha = self._alpha * self.active * (1 + self._follows * (lr_factor - 1))
         functional.decay(weight, self.gate, alpha, self._global_decay, out=weight)
 
