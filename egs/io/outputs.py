@@ -1,8 +1,11 @@
 """A command's result: files that appear together or not at all, and destroy no earlier ones."""
 
 import filecmp
+import json
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +16,14 @@ from egs.io import InputError, files
 
 EARLIER = "earlier"
 _SCRATCH = ".egs-partial-"
+_MOVER = """
+import json, os, sys
+try:
+    for source, target in json.load(sys.stdin):
+        os.rename(source, target)
+except OSError as error:
+    sys.exit(error.strerror)
+"""
 
 
 class Output:
@@ -95,11 +106,24 @@ def _scratch(parent: Path) -> Iterator[Path]:
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """If one move fails or is interrupted, those before it are undone."""
+    """Make all the moves or none, even if this process is killed.
+
+    A process of its own makes them, in a session of its own, so that it finishes whatever happens
+    to this one. If it is the one that fails, this one undoes what it did.
+    """
     try:
-        for source, target in moves:
+        for _, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
-            source.rename(target)
+        mover = subprocess.run(
+            [sys.executable, "-I", "-S", "-c", _MOVER],
+            input=json.dumps(moves, default=str),
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            check=False,
+        )
+        if mover.returncode:
+            raise OSError(mover.stderr.strip() or "moving its files was interrupted")
     except BaseException:
         for source, target in reversed(moves):
             if os.path.lexists(target) and not os.path.lexists(source):

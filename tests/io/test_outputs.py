@@ -1,12 +1,14 @@
 """A result appears whole or not at all, and destroys no earlier one."""
 
+import os
+import signal
 import subprocess
 import sys
-from pathlib import Path
+import time
 
 import pytest
 
-from egs.io import InputError, files
+from egs.io import InputError, files, outputs
 from egs.io.outputs import Output
 
 NAMES = "result.json", "rows.csv", "figures/*"
@@ -60,20 +62,46 @@ def test_a_full_disk_leaves_all_as_it_was(tmp_path, earlier):
     assert (sorted(tmp_path.rglob("*")), contents(tmp_path)) == before
 
 
+def kill_at(step, whom, monkeypatch):
+    """Just before that move, the process that makes the moves runs ``whom``."""
+    hook = (
+        "import os; steps, rename = iter(range(99)), os.rename\n"
+        f"os.rename = lambda *paths: (next(steps) == {step} and {whom}, rename(*paths))\n"
+    )
+    monkeypatch.setattr(outputs, "_MOVER", hook + outputs._MOVER)
+
+
 @pytest.mark.parametrize("step", range(4))
-def test_an_interrupt_among_the_moves_is_undone(tmp_path, monkeypatch, step):
+def test_moves_that_stop_halfway_are_undone(tmp_path, monkeypatch, step):
     write(tmp_path, 1)
-    before, rename, steps = contents(tmp_path), Path.rename, iter(range(99))
-
-    def interrupted(source, target):
-        if next(steps) == step:
-            raise KeyboardInterrupt
-        return rename(source, target)
-
-    monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    before = contents(tmp_path)
+    kill_at(step, "os.kill(os.getpid(), 9)", monkeypatch)
+    with pytest.raises(InputError, match="Cannot write"):
         write(tmp_path, 2)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("step", range(4))
+def test_a_command_that_is_killed_among_the_moves_leaves_a_whole_result(
+    tmp_path, monkeypatch, step
+):
+    write(tmp_path / "out", 1)
+    first = contents(tmp_path / "out")
+    kill_at(step, "os.killpg(os.getppid(), 9)", monkeypatch)
+    if (command := os.fork()) == 0:
+        try:
+            os.setsid()
+            write(tmp_path / "out", 2)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]) == -signal.SIGKILL
+    deadline = time.monotonic() + 30
+    while any((tmp_path / "out").glob(".*/result/*")) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert contents(tmp_path / "out/earlier/1") == first
+    assert files.read_json(tmp_path / "out/result.json", "test")["number"] == 2
+    assert (tmp_path / "out/rows.csv").read_text().endswith("2,1\n")
 
 
 def test_the_leftovers_of_a_kill_go_and_those_of_a_live_command_stay(tmp_path):

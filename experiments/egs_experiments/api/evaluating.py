@@ -24,8 +24,7 @@ from egs_experiments.inputs.preprocessing import Preprocessing
 from egs_experiments.models import weights
 from egs_experiments.models.transforms import Transform
 from egs_experiments.recipes import Recipe
-from egs_experiments.runs import migration
-from egs_experiments.runs.stored_splits import as_trained
+from egs_experiments.runs.stored_splits import Known, as_trained
 from egs_experiments.runtime import devices
 from egs_experiments.runtime.progress import LOGGED, Progress
 from egs_experiments.scoring import evaluation
@@ -35,17 +34,14 @@ from egs_experiments.trained.predictor import Predictor
 from egs_experiments.trained.run_model import Trained
 from egs_experiments.training import plan
 
-_EVERY_ROW = (
-    "The data states no splits and is not what the model was trained on, so every row is scored "
-    "as test."
-)
+_EVERY_ROW = "The data states no splits, so every row is scored as test."
+_NEW_DATA = "If they are new to the model, score them with --new-data, or new_data=True in Python."
 
 
 @dataclass(frozen=True)
 class _Task:
     """A model and the data to score it on. With ``pooled``, all splits count as one test split.
 
-    ``unsure`` gives the folder and the rule of a run that did not store which rows it trained on.
     ``order_setting`` is how to state the order of the model's outputs, if that is in doubt.
     """
 
@@ -54,7 +50,6 @@ class _Task:
     dataset: Dataset
     notes: list[str]
     pooled: bool = False
-    unsure: tuple[Path, str] | None = None
     order_setting: str = ""
 
 
@@ -65,6 +60,7 @@ def evaluate(
     rule: str | None = None,
     settings: Mapping[str, Any] | None = None,
     classes: Sequence[str] = (),
+    new_data: bool = False,
     progress: Progress = LOGGED,
 ) -> Evaluation:
     """Score a trained model on the validation and test splits of ``data``. No run is written.
@@ -76,16 +72,18 @@ def evaluate(
         rule: For a run, the selection rule whose weights to use. By default, the reported one.
         settings: Changes to the recipe. For a run, only to ``[data]`` and ``[runtime]``.
         classes: For a model that is no run or recipe, the names of its outputs in order.
+        new_data: Also score the rows that the run does not know. Without it they are never scored,
+            since a training row that was edited looks just as new.
         progress: As for ``run``.
     """
     place = source.folder if isinstance(source, Result) else Path(source).expanduser()
     changes = arguments.nested(settings or {})
     if str(place) not in recipes.names() and not classifiers.is_run(str(place)):
-        task = _of_model(str(place), rule, data, changes, classes)
+        task = _of_model(str(place), rule, data, changes, classes, new_data)
     elif classes:
         raise InputError("A run or a recipe takes the names of its classes from its data.")
     elif place.is_dir() and "weights" not in changes.get("model", ()):
-        task = _of_run(Trained.load(place, rule, allow_features=True), data, changes)
+        task = _of_run(Trained.load(place, rule, allow_features=True), data, changes, new_data)
     elif len(place.parts) > 1 and not place.exists():
         raise InputError(f"{place} does not exist. Give a run's folder, or a recipe.")
     elif rule is not None:
@@ -105,7 +103,7 @@ def evaluate(
     return Evaluation({**content, **figures})
 
 
-def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any]) -> _Task:
+def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any], new_data: bool) -> _Task:
     for key in flatten(changes):
         if key.partition(".")[0] not in ("data", "runtime"):
             raise InputError(f"A finished run's {key} cannot change. Set only data.* or runtime.*.")
@@ -122,24 +120,25 @@ def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any]) -> _Task:
     recipe = validate(Recipe, merge(values, changes), "The settings")
     trained_on = trained.result["data"]["fingerprint"]
     read = arguments.reader(recipe, given)
-    dataset, is_own, kept_rows, _ = as_trained(
-        read, recipe.data.options, trained.folder, trained_on
-    )
-    pooled = not (is_own or dataset.states_splits) and dataset.name == "table"
-    notes = [_EVERY_ROW] if pooled else []
-    if is_own:
-        use = "fitted" if trained.result.get("fitted_on_validation") else "selected"
-        notes.append(f"The model was {use} on this validation split, which is thus not held out.")
+    known = as_trained(read, recipe.data.options, trained.folder, trained_on, new_data)
+    dataset = known.dataset
     form = kinds.of(max(dataset.splits.values(), key=len).inputs).form
     if trained.form not in (None, form):
         raise InputError(f"The model reads {trained.form}, but the data has {form}.")
-    dataset = _with_classes(dataset, trained.classes)
-    unsure = None if kept_rows else (trained.folder, trained.rule)
-    return _Task(trained, recipe, dataset, notes, pooled, unsure)
+    dataset, pooled, notes = _held_out(known, _with_classes(dataset, trained.classes), new_data)
+    if known.is_own or known.is_related:
+        use = "fitted" if trained.result.get("fitted_on_validation") else "selected"
+        notes.append(f"The model was {use} on this validation split, which is thus not held out.")
+    return _Task(trained, recipe, dataset, notes, pooled)
 
 
 def _of_model(
-    source: str, rule: str | None, given: Any, changes: Mapping[str, Any], stated: Sequence[str]
+    source: str,
+    rule: str | None,
+    given: Any,
+    changes: Mapping[str, Any],
+    stated: Sequence[str],
+    new_data: bool,
 ) -> _Task:
     model = classifiers.open_model(
         source, rule, {k: v for k, v in changes.items() if k != "runtime"}
@@ -153,6 +152,8 @@ def _of_model(
         arguments.reader(recipe, given), recipe.data.options, Path(source), trained_on
     )
     dataset = known.dataset
+    if not trained_on and classifiers.is_repair(source):  # Its head was fitted on some table.
+        known = known._replace(is_unsure=not dataset.states_splits)
     present = [name for name, split in dataset.splits.items() if len(split)]
     probe = dataset.splits[min(present, key=("val", "train", "test").index)]
     outputs = partial(predict.probabilities, model, probe.inputs, recipe.runtime.device)
@@ -160,13 +161,25 @@ def _of_model(
     pairs = zip(dataset.classes, match.positions, strict=True)
     named = tuple(match.classes[place] if place >= 0 else name for name, place in pairs)
     dataset = _with_classes(replace(dataset, classes=named, label_numbers=()), match.classes)
-    pooled = not (known.is_own or dataset.states_splits)
-    notes = [*getattr(model, "notes", ()), *match.notes, *[_EVERY_ROW] * pooled]
-    if not (known.is_own or pooled):  # A split that the reader made up is of training rows.
-        splits = {k: v for k, v in dataset.splits.items() if k not in dataset.made_splits}
-        dataset = replace(dataset, splits=splits)
+    dataset, pooled, notes = _held_out(known, dataset, new_data)
+    notes = [*getattr(model, "notes", ()), *match.notes, *notes]
     order_setting = "--classes" if match.is_in_doubt else ""
     return _Task(model, recipe, dataset, notes, pooled, order_setting=order_setting)
+
+
+def _held_out(known: Known, dataset: Dataset, new_data: bool) -> tuple[Dataset, bool, list[str]]:
+    """The splits that may be scored, whether they count as one test split, and notes."""
+    if known.is_unsure and not new_data:
+        raise InputError(
+            "The model was not trained on the data as it is now, and it cannot tell new rows from "
+            f"training rows that were edited. {_NEW_DATA} Otherwise give the data as it was."
+        )
+    if not (known.is_own or dataset.states_splits):
+        return dataset, True, [_EVERY_ROW]
+    made = () if known.is_own else dataset.made_splits  # The reader drew them from training rows.
+    splits = {name: split for name, split in dataset.splits.items() if name not in made}
+    notes = [f"Rows that the run does not know are not scored. {_NEW_DATA}"] * known.is_related
+    return replace(dataset, splits=splits), False, notes
 
 
 def _of_recipe(recipe: Recipe, given: Any) -> _Task:
@@ -243,11 +256,6 @@ def _figures(task: _Task, progress: Progress) -> dict[str, Any]:
     labels = np.concatenate([split.labels for split in scored.values()])
     if task.order_setting:
         require_order(labels, everything.argmax(1), dataset.classes, task.order_setting)
-    if task.pooled and task.unsure and migration.holds_own_rows(*task.unsure, everything):
-        raise InputError(
-            "This seems to be the run's own data with some changes, and the run is too old to have "
-            "stored which rows it trained on. Give the data as it was, or only rows that are new."
-        )
     if task.pooled:
         dataset, outputs = _pooled(dataset, scored), {"test": torch.cat(list(outputs.values()))}
     return {name: evaluation.describe(each, dataset, name) for name, each in outputs.items()}

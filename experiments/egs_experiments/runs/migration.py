@@ -4,14 +4,7 @@ they are on disk.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
-
-import numpy as np
-import safetensors.numpy
-from numpy.typing import NDArray
-from safetensors import SafetensorError
 
 RELEASE = "0.2"
 # For each setting whose default has changed since, the values then and now.
@@ -30,7 +23,6 @@ CHANGED_DEFAULTS: tuple[tuple[str, Any, Any], ...] = (
     ("optimizer.warmup_epochs", 0.2, 0),
     ("optimizer.weight_decay", 0.01, 0),
 )
-_SAME_OUTPUT = 1e-4  # between two rows' log-probabilities
 
 
 def upgraded(recipe: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,21 +41,3 @@ def readings(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """The ways in which such a run may have read a table. Only its fingerprint tells which."""
     for changes in ({}, {"infer": False}, {"attribute_columns": ()}, {"encoding": "cp1252"}):
         yield {**options, "release": RELEASE, **changes}
-
-
-def holds_own_rows(folder: Path, rule: str, probabilities: NDArray[Any]) -> bool:
-    """Whether most of the outputs that the run stored for its held-out rows are among these.
-
-    If so, they come from the run's own table, whose training rows can no longer be told apart.
-    """
-    from scipy.spatial import KDTree
-
-    def points(outputs: NDArray[Any]) -> Any:
-        return np.log(np.maximum(outputs[:, :8], 1e-30))
-
-    with suppress(OSError, SafetensorError, KeyError):
-        stored = safetensors.numpy.load_file(folder / f"predictions-{rule}.safetensors")
-        own = np.concatenate([stored[f"{split}.probabilities"] for split in ("val", "test")])
-        distances, _ = KDTree(points(probabilities)).query(points(own), p=np.inf)
-        return bool((distances < _SAME_OUTPUT).mean() > 0.5)
-    return False

@@ -71,8 +71,7 @@ class StoredSplits:
             described = json.loads(arrays["encoding"].tobytes())
             encoding = tuple(plain.Input(**{**e, "values": tuple(e["values"])}) for e in described)
             rows, splits = (arrays[name].astype(np.int64) for name in ("rows", "splits"))
-            labels = arrays.get("labels", np.full(len(rows), -1))
-            return cls(arrays["keys"], rows, labels, splits, arrays["subjects"], encoding)
+            return cls(arrays["keys"], rows, arrays["labels"], splits, arrays["subjects"], encoding)
         except (OSError, SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged. Restore it, or delete it.") from error
 
@@ -105,61 +104,53 @@ class StoredSplits:
             is_allowed &= self.splits == self.splits[firsts]
         return _divided(dataset, whole, order, self.splits) if is_allowed.all() else None
 
-    def applied(self, dataset: Dataset) -> tuple[Dataset, str] | None:
-        """Changed data, with the rows that the run knows in their splits. ``None`` if none is.
+    def splits_of(self, dataset: Dataset) -> Codes:
+        """The run's split of each row, or ``LEFT_OUT`` for a row that the run does not know.
 
-        A new row keeps a split that the data states for it, and is otherwise a test row.
+        Rows that are equal by chance, as in a table of a few categories, cannot be told apart by
+        their inputs. They are known only while all of the run's rows are still in their places.
         """
-        now, whole = self.of(dataset), _pooled(dataset)
-        keys, own = now.keys, self.keys
-        if isinstance(whole.inputs, np.ndarray) and whole.inputs.ndim == 2:
-            both = leakage.numbered(keys.tolist())
-            if leakage.repeat_by_chance(whole.inputs, both):
-                keys, own = now._keys_in_turn(), self._keys_in_turn()
-                if not self._is_more_than_chance(np.isin(keys, own)):
-                    own = np.zeros_like(own)
-        splits = np.full(len(keys), LEFT_OUT)
+        now, inputs = self.of(dataset), _pooled(dataset).inputs
+        places = np.full(max(now.rows.max(), self.rows.max()) + 1, LEFT_OUT)
+        places[now.rows] = np.arange(len(now.rows))
+        in_place, splits = places[self.rows], np.full(len(now.keys), LEFT_OUT)
+        is_intact = (in_place >= 0).all() and np.array_equal(now.keys[in_place], self.keys)
+        is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
+        if is_intact or self._is_transformed_into(now):
+            splits[in_place] = self.splits
+        if is_matrix and leakage.repeat_by_chance(inputs, leakage.numbered(now.keys.tolist())):
+            return splits
         for split in reversed(range(len(SPLITS))):  # A copy of a training row is one too.
-            splits[np.isin(keys, own[self.splits == split])] = split
-        if dataset.made_splits and self._is_lined_up_with(now):  # Inputs were edited in place.
-            by_row = np.full(now.rows.max() + 1, LEFT_OUT)
-            by_row[self.rows] = self.splits
-            splits = np.where(splits == LEFT_OUT, by_row[now.rows], splits)
-        if (is_new := splits == LEFT_OUT).all():
-            return None
+            splits[np.isin(now.keys, self.keys[self.splits == split])] = split
+        return splits
+
+    def _is_transformed_into(self, now: "StoredSplits") -> bool:
+        """Whether every input has changed, as by added noise, and the labels show that none moved.
+
+        Labels show that only if their order is as good as random: not sorted, and not a cycle.
+        """
+        before, after = (each.labels[each.rows.argsort()] for each in (self, now))
+        has_same_rows = np.array_equal(np.sort(self.rows), np.sort(now.rows))
+        if not (has_same_rows and np.array_equal(before, after)):
+            return False
+        changes_if_shuffled = 1 - np.square(np.bincount(before) / len(before)).sum()
+        is_mixed = (np.diff(before) != 0).mean() > 0.75 * changes_if_shuffled
+        is_cycle = before[: len(before) // 2].tobytes() in before[1:].tobytes()
+        return bool(is_mixed and not is_cycle and not np.isin(now.keys, self.keys).any())
+
+    def is_most_of(self, splits: Codes) -> bool:
+        """Whether data with these ``splits`` is mostly the run's, or has most of the run's rows."""
+        return bool(2 * (splits != LEFT_OUT).sum() > min(len(splits), len(self.keys)))
+
+    def with_new_rows(self, dataset: Dataset, splits: Codes) -> Codes:
+        """A row that is taken to be new has the split that the data states, or else is for test."""
+        now, subjects, is_new = self.of(dataset), _pooled(dataset).subjects, splits == LEFT_OUT
         made = [SPLITS.index(name) for name in dataset.made_splits]
         stated = np.where(np.isin(now.splits, made), TRAIN, now.splits)
-        splits[is_new] = stated[is_new] if dataset.states_splits else TEST
-        if whole.subjects is not None:
-            splits[is_new & np.isin(_digests(whole.subjects.tolist()), self.subjects)] = TRAIN
-        note = (
-            f"The data has changed since the run. The {(~is_new).sum():,} rows that it knows keep "
-            f"their splits, and {(splits[is_new] != TRAIN).sum():,} of the {is_new.sum():,} new "
-            "ones are held out too."
-        )
-        divided = _divided(dataset, whole, np.arange(len(keys)), splits)
-        return replace(divided, made_splits=(), states_splits=True), note
-
-    def _keys_in_turn(self) -> Codes:
-        """Keys that tell the first of several equal rows from the second, and so on."""
-        order = np.lexsort([self.rows, self.keys])
-        turns = np.empty_like(order)
-        turns[order] = np.arange(len(order)) - leakage.first_alike(self.keys[order])
-        return self.keys + turns
-
-    def _is_more_than_chance(self, is_known: NDArray[np.bool_]) -> bool:
-        """Whether a table is the run's own. Another one, of a few categories, has its rows too."""
-        counts = np.unique(self.keys, return_counts=True)[1]
-        chance = counts[counts > 1].sum() / len(self.keys)
-        return bool(is_known.sum() >= 0.9 * len(self.keys) or is_known.mean() > chance + 0.1)
-
-    def _is_lined_up_with(self, now: "StoredSplits") -> bool:
-        """Whether each of the run's rows has its label still, in an order that is no pattern."""
-        labels = np.full(max(now.rows.max(), self.rows.max()) + 1, -2)
-        labels[now.rows] = now.labels
-        changes = np.flatnonzero(np.diff(self.labels[self.rows.argsort()], prepend=-2, append=-2))
-        is_irregular = len(np.unique(np.diff(changes))) > 1
-        return is_irregular and np.array_equal(labels[self.rows], self.labels)
+        splits = np.where(is_new, stated if dataset.states_splits else TEST, splits)
+        if subjects is not None:
+            splits[is_new & np.isin(_digests(subjects.tolist()), self.subjects)] = TRAIN
+        return splits
 
     def encoded(self, dataset: Dataset) -> Dataset:
         """A plain table's features as the run made them, whatever categories it has now."""
@@ -175,19 +166,28 @@ class StoredSplits:
 class Known(NamedTuple):
     """Data in the light of a trained model. ``is_own`` says that it is what the model trained on.
 
-    If the run ``kept_rows``, those that it knows are in their splits, and the data ``is_related``.
+    If it ``is_related``, it is a changed form of that data, and holds only rows that the run knows.
+    If it ``is_unsure``, neither the run nor the data says which of its rows were held out.
     """
 
     dataset: Dataset
     is_own: bool
-    kept_rows: bool = False
     is_related: bool = False
+    is_unsure: bool = False
 
 
 def as_trained(
-    read: Reader, options: Mapping[str, Any], folder: Path, fingerprint: str | None
+    read: Reader,
+    options: Mapping[str, Any],
+    folder: Path,
+    fingerprint: str | None,
+    new_data: bool = False,
 ) -> Known:
-    """Read data for the model in ``folder``, which was trained on data with this fingerprint."""
+    """Read data for the model in ``folder``, which was trained on data with this fingerprint.
+
+    In a changed form of that data, a row that the run does not know may be an edited training row,
+    so it is left out, unless the user says that it is ``new_data``.
+    """
     if fingerprint is None:
         return Known(read(options), is_own=False)
     stored = StoredSplits.read(folder)
@@ -197,16 +197,27 @@ def as_trained(
         _, dataset, is_own = first_reading(
             read, [options, *migration.readings(options)], {fingerprint}
         )
-        return Known(dataset, is_own)
+        return Known(dataset, is_own, is_unsure=not (is_own or dataset.states_splits))
     dataset = stored.encoded(read(options)) if stored else read(options)
-    if data.fingerprint(dataset) == fingerprint or stored is None:
-        return Known(dataset, data.fingerprint(dataset) == fingerprint, kept_rows=bool(stored))
+    if data.fingerprint(dataset) == fingerprint:
+        return Known(dataset, is_own=True)
+    unrelated = Known(dataset, is_own=False, is_unsure=not dataset.states_splits)
+    if stored is None:
+        return unrelated
     if (same := stored.restored(dataset)) and data.fingerprint(same) == fingerprint:
-        return Known(same, True, kept_rows=True)
-    if applied := stored.applied(dataset):
-        dataset, note = applied
-        dataset = replace(dataset, notes=(*dataset.notes, note))
-    return Known(dataset, False, kept_rows=True, is_related=applied is not None)
+        return Known(same, is_own=True)
+    splits = stored.splits_of(dataset)
+    if (unknown := int((splits == LEFT_OUT).sum())) == len(splits):
+        return unrelated
+    note = f"The run knows {len(splits) - unknown:,} of these rows, which keep their splits."
+    is_related = stored.is_most_of(splits) and not new_data
+    if not is_related:
+        splits = stored.with_new_rows(dataset, splits)
+    elif unknown:
+        note += f" The other {unknown:,} are left out, since they may be edited training rows."
+    divided = _divided(dataset, _pooled(dataset), np.arange(len(splits)), splits)
+    divided = replace(divided, notes=(*dataset.notes, note), made_splits=(), states_splits=True)
+    return Known(divided, False, is_related, unrelated.is_unsure and not is_related)
 
 
 def first_reading(

@@ -77,6 +77,10 @@ def training_fingerprint(model: Predictor | Foreign, source: str) -> str | None:
     return None
 
 
+def is_repair(source: str) -> bool:
+    return (Path(source).expanduser() / "repair.json").is_file()
+
+
 def pixel_range(model: Predictor | Foreign, source: str) -> tuple[float, float] | None:
     """Black and white in the deep images that one of our runs, or its export, was trained on."""
     config = _config(source)

@@ -10,6 +10,7 @@ import pytest
 import egs_experiments
 from egs.io import InputError
 from egs_experiments import recipes
+from egs_experiments.runs.stored_splits import StoredSplits
 
 RANDOM = np.random.default_rng(0)
 FEATURES, LABELS = RANDOM.normal(size=(210, 8)), RANDOM.integers(2, size=210)
@@ -34,42 +35,72 @@ def counts(figures):
     return [figures[name]["count"] for name in ("val", "test")]
 
 
-def test_changed_data_is_scored_on_the_runs_own_splits_and_the_new_rows(run):
+def test_changed_data_is_scored_on_the_runs_own_held_out_rows_alone(run):
     (result,) = run(rows(slice(200)))
     val, test = counts(result)
-    shuffled = egs_experiments.evaluate(result, rows(RANDOM.permutation(200)))
-    assert shuffled.test["classes"] == result.test["classes"]
-    assert counts(egs_experiments.evaluate(result, rows(RANDOM.permutation(210)))) == [
-        val,
-        test + 10,
-    ]
-    assert egs_experiments.evaluate(result, rows(slice(200, 210))).test["count"] == 10
+    grown = rows(RANDOM.permutation(210))
+    figures = egs_experiments.evaluate(result, grown)
+    assert figures.test["classes"] == result.test["classes"]
+    assert "The other 10 are left out" in str(figures)
+    assert counts(egs_experiments.evaluate(result, grown, new_data=True)) == [val, test + 10]
     with pytest.raises(InputError, match="data_fingerprint was"):
         run(rows(slice(201)))
 
 
-def test_rows_that_were_edited_in_place_keep_their_splits(run):
+def test_a_row_that_was_edited_and_moved_is_never_scored(run):
     (result,) = run(rows(slice(200)))
-    val, test = counts(result)
-    rounded = {"features": FEATURES.round(2), "labels": LABELS}
-    assert counts(egs_experiments.evaluate(result, rounded)) == [val, test + 10]
+    trained = StoredSplits.read(result.folder).rows[:60]
+    edited = FEATURES[:200].copy()
+    edited[trained] += 1e-3
+    order = RANDOM.permutation(200)
+    figures = egs_experiments.evaluate(result, (edited[order], LABELS[order]))
+    assert figures.test["classes"] == result.test["classes"]
 
 
-@pytest.mark.parametrize("width", [2, 12])
-def test_a_table_of_flags_keeps_its_splits_when_its_rows_move(run, width):
-    flags = np.random.default_rng(1).integers(2, size=(300, width)).astype(float)
-    (result,) = run({"features": flags[:200], "labels": LABELS[:200]})
-    moved = {"features": flags[1:200], "labels": LABELS[1:200]}
-    assert 0 <= sum(counts(result)) - sum(counts(egs_experiments.evaluate(result, moved))) <= 1
-    other = {"features": flags[200:], "labels": LABELS[100:200]}
-    assert egs_experiments.evaluate(result, other).test["count"] == 100
+@pytest.mark.parametrize("change", ["moved", "relabelled", "sorted", "cycle", "new"])
+def test_a_table_that_the_run_cannot_place_is_scored_only_on_purpose(run, change):
+    patterns = {"sorted": np.arange(200) // 130, "cycle": np.arange(200) % 3 // 2}
+    labels = patterns.get(change, LABELS[:200]).copy()
+    (result,) = run((FEATURES[:200], labels))
+    labels[0] ^= change == "relabelled"
+    order = RANDOM.permutation(200) if change == "moved" else np.arange(200)
+    data = rows(slice(200, 210)) if change == "new" else (FEATURES[order].round(2), labels[order])
+    with pytest.raises(InputError, match="--new-data"):
+        egs_experiments.evaluate(result, data)
+    scored = egs_experiments.evaluate(result, data, new_data=True).test["count"]
+    assert scored == (10 if change == "new" else 200)
+
+
+def test_inputs_that_all_changed_in_place_keep_their_splits(run):
+    (result,) = run(rows(slice(200)))
+    shifted = egs_experiments.evaluate(result, (FEATURES[:200] + 0.5, LABELS[:200]))
+    assert counts(shifted) == counts(result)
+
+
+def test_a_split_that_the_reader_draws_from_stated_training_rows_is_not_scored(run):
+    split = np.where(np.arange(200) < 150, "train", "test")
+    (result,) = run(rows(slice(200), split=split))
+    edited = {"features": FEATURES[1:200].round(2), "labels": LABELS[1:200], "split": split[1:]}
+    figures = egs_experiments.evaluate(result, edited)
+    assert ("val" in figures, figures.test["count"]) == (False, 50)
+
+
+def test_rows_that_are_equal_by_chance_are_known_only_in_their_places(run):
+    flags = np.random.default_rng(1).integers(2, size=(210, 3)).astype(float)
+    (result,) = run((flags[:200], LABELS[:200]))
+    grown = egs_experiments.evaluate(result, (flags, LABELS))
+    assert grown.test["classes"] == result.test["classes"]
+    with pytest.raises(InputError, match="--new-data"):
+        egs_experiments.evaluate(result, (flags[1:], LABELS[1:]))
+    other = egs_experiments.evaluate(result, (flags[100:], LABELS[:110]), new_data=True)
+    assert other.test["count"] == 110
 
 
 def test_new_rows_of_a_subject_that_was_trained_on_are_not_scored(run):
     subjects = np.arange(210) % 20
     (result,) = run(rows(slice(200), subjects=subjects[:200]))
     held_out = pandas.read_csv(result.folder / "predictions-class-average.csv").subject
-    figures = egs_experiments.evaluate(result, rows(slice(210), subjects=subjects))
+    figures = egs_experiments.evaluate(result, rows(slice(210), subjects=subjects), new_data=True)
     assert sum(counts(figures)) == np.isin(subjects, held_out).sum()
 
 
@@ -87,9 +118,8 @@ def test_reordered_rows_keep_their_splits_unless_a_new_subject_is_parted(run):
 def test_a_run_without_stored_splits_is_not_scored_on_its_changed_table(run):
     (result,) = run(rows(slice(200)))
     (result.folder / "splits.safetensors").unlink()
-    with pytest.raises(InputError, match="too old to have stored"):
+    with pytest.raises(InputError, match="--new-data"):
         egs_experiments.evaluate(result, rows(slice(201)))
-    assert egs_experiments.evaluate(result, rows(slice(200, 210))).test["count"] == 10
 
 
 def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
@@ -101,7 +131,7 @@ def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
     new = pandas.DataFrame({"colour": ["red", "teal", "green"] * 2, "size": np.arange(6) / 7})
     assert result.predict(new.drop([1, 4])) == ["True", "False"] * 2
     new["label"] = new.colour == "red"
-    assert egs_experiments.evaluate(result, new).test["count"] == 6
+    assert egs_experiments.evaluate(result, new, new_data=True).test["count"] == 6
 
 
 def test_runs_keep_their_recipe_when_the_built_in_one_changes(run, tmp_path, monkeypatch):
