@@ -23,6 +23,7 @@ from egs_tables.splits import (
 
 _IN_PATHS = "the paths"
 _ROW_WORDS = frozenset({"idx", "index", "indices", "indexes", "inds", "id", "ids", "rows"})
+_FOLD_WORDS = frozenset(words("cv k no num number group outer inner loo loso strat stratified"))
 # "is_valid" marks validation rows for fastai, and rows without a defect for others.
 _UNSURE_FLAGS = frozenset({"valid", "dev"})
 # These name a split to some, and to others the phase of a trial or of a scan.
@@ -53,6 +54,11 @@ def with_stated_split(table: Table, paths: Sequence[str], choices: Choices) -> T
         f"{name!r}, with the values {listed(sorted(each), 6)}, looks like a split"
         for name, each in values.items()
         if _may_be_split(name, each, spare[name], labels)
+    ]
+    doubts += [
+        f"{name!r}, with its {len(set(cells)):,} values, looks like a split"
+        for name, cells in table.spare.items()
+        if name not in values and _numbers_folds(name, cells)
     ]
     doubts += [f"{name!r} seems to list a split" for name in _lists_of_rows(table)]
     if folder := _held_out_folder(paths, labels):
@@ -149,6 +155,15 @@ def _may_be_split(name: str, values: set[str], cells: Sequence[str], labels: Seq
     is_marked = TEST in named and len(values) <= 5
     in_values = is_marked or len(named) > 1 or (len(loosely) > 1 and len(values) <= 4)
     return in_values and not _follows(cells, labels)
+
+
+def _numbers_folds(name: str, cells: Sequence[str]) -> bool:
+    """With many values, the name must say little else: ``fold_change`` is a measurement."""
+    rest = {word for word in words(name) if not (speaks_of_splits(word) or is_split_name(word))}
+    if not (speaks_of_splits(name) and rest <= _ROW_WORDS | _FOLD_WORDS):
+        return False
+    values = set(cells)
+    return len(values) > 1 and not any((as_number(value) or 0) % 1 for value in values)
 
 
 def _lists_of_rows(table: Table) -> Iterator[str]:

@@ -18,7 +18,11 @@ def read_numbers(cells: Sequence[str]) -> tuple[NDArray[np.float64], set[str]]:
     """The numbers, with NaN for other cells, and those other cells that are not just unknown."""
     if isinstance(cells, Numbers):
         return cells.array.astype(np.float64), set()
-    numbers = np.fromiter(map(_number, cells), np.float64, len(cells))
+    try:  # Most columns hold nothing but numbers, and this is several times faster.
+        quick = _number if "_" in "".join(cells) else float
+        numbers = np.fromiter(map(quick, cells), np.float64, len(cells))
+    except ValueError:
+        numbers = np.fromiter(map(_number, cells), np.float64, len(cells))
     others = {cells[row] for row in np.flatnonzero(np.isnan(numbers)).tolist()}
     others = {cell for cell in others if not is_unknown(cell)}
     shown = {cell: SHOWN.fullmatch(_plainly(cell)) for cell in others}

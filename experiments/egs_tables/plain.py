@@ -142,14 +142,18 @@ def _input(table: Table, name: str, labels: Codes, is_chosen: bool) -> Input | N
 
 
 def _is_counter(numbers: NDArray[np.float64]) -> bool:
-    """Whether the numbers count the rows, of which up to half may have been removed since."""
-    is_dense = np.isfinite(numbers).all() and np.ptp(numbers) < 2 * len(numbers)
-    return bool(is_dense and not (numbers % 1).any() and len(np.unique(numbers)) == len(numbers))
+    """Whether each row has a whole number of its own, as a counter or a serial number gives it."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    is_dense = np.ptp(numbers) < 2 * len(numbers)  # Up to half of the rows may have been removed.
+    return len(np.unique(numbers)) == len(numbers) and (is_dense or subjects.are_serial(numbers))
 
 
 def _is_label(values: NDArray[Any], labels: Codes, is_known: NDArray[np.bool_]) -> bool:
     """Whether a column is the label in another spelling, in which a gap may be a class or not."""
-    classes = len(np.unique(labels))
+    classes = np.count_nonzero(np.bincount(labels))
+    if len(np.unique(values[: _SAMPLE + classes])) > classes + 1:
+        return False
     for rows in (is_known, np.ones_like(is_known)):
         distinct, codes = np.unique(values[rows], return_inverse=True)
         pairs = np.unique(codes * (labels.max() + 1) + labels[rows])

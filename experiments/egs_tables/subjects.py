@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from egs.io.arrays import Codes
 from egs_tables.columns import Table, as_number, is_unknown
+from egs_tables.numbers import read_numbers
 from egs_tables.roles import header_key
 from egs_tables.splits import words
 
@@ -36,6 +38,8 @@ _LEVELS = 3  # The folders above a file, and the words of its name, that are tri
 _FEWEST_NAMED = 5  # With fewer values, a "person" or a "lesion" is rather a kind of thing.
 _FEWEST_UNNAMED = 10
 _MOST_ROWS = 30  # A value with more rows and no sign of an id is rather a subclass.
+_IDS_A_CLASS = 5  # With fewer, the numbers are rather grades that the classes follow.
+_DIGITS_OF_AN_ID = 7
 _FEWEST_UNITS = 3  # Each class must still be able to reach the three splits.
 
 
@@ -67,6 +71,7 @@ def guesses(
         is_id = is_id_name(name) or _are_codes(sample)
         is_input = is_plain and not (fewest or is_id_name(name))
         if is_input and as_number(sample[0]) is not None:
+            found += filter(None, [_judge_numbers(name, cells, labels)])
             continue
         guess = _judge(name, cells, labels, given, fewest, is_id)
         if guess and (guess.is_sure or not is_input or _agreement(guess.codes, labels) > 0.9):
@@ -82,6 +87,16 @@ def is_id_name(name: str) -> bool:
     said = words(name)
     is_marked = said[:1] == ["id"] or _ID_WORDS.intersection(said[-1:])
     return bool(is_marked or _SUBJECT_ID.fullmatch(header_key(name)))
+
+
+def are_serial(numbers: NDArray[np.float64]) -> bool:
+    """Whether whole numbers were handed out, not measured: in order, in even steps, or long."""
+    distinct = np.unique(numbers)
+    if len(distinct) < _FEWEST_UNNAMED or distinct[0] < 0:
+        return False
+    steps = np.diff(distinct)
+    is_long = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}") >= _DIGITS_OF_AN_ID
+    return bool(is_long or (np.diff(numbers) >= 0).all() or (steps == steps.min()).mean() > 0.9)
 
 
 def leaves_enough(before: Codes, after: Codes, labels: Codes) -> bool:
@@ -140,6 +155,29 @@ def _judge(
     if fewest or is_id or (agrees and len(cells) <= _MOST_ROWS * values):
         return Guess(source, cells, codes, bool(fewest), bool(fewest) or (is_id and agrees))
     return None
+
+
+def _judge_numbers(source: str, cells: Sequence[str], labels: Codes) -> Guess | None:
+    """Whole numbers in a plain table, whose name tells nothing.
+
+    Under a measurement, rows with neighbouring values share their label about as often as rows
+    with one value do. Under an id only the latter do, unless the table is sorted by both.
+    """
+    numbers, _ = read_numbers(cells)
+    is_known = np.isfinite(numbers)
+    numbers, known_labels = numbers[is_known], labels[is_known]
+    distinct, firsts, codes = np.unique(numbers, return_index=True, return_inverse=True)
+    if not _IDS_A_CLASS * (labels.max() + 1) <= len(distinct) <= 0.75 * len(numbers):
+        return None
+    within = _agreement(codes, known_labels)
+    if within <= 0.5 or len(distinct) < _FEWEST_UNNAMED:
+        return None
+    neighbours = np.column_stack([known_labels[firsts[:-1]], known_labels[firsts[1:]]]).ravel()
+    between = _agreement(np.arange(len(neighbours)) // 2, neighbours)
+    is_counted = within > 0.9 and np.isin(np.diff(numbers), (0, 1)).all()
+    if within - between <= 0.5 and not is_counted:
+        return None
+    return Guess(source, cells, codes_of(cells), False, are_serial(numbers))
 
 
 def _are_codes(values: Collection[str]) -> bool:

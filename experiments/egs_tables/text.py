@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-from chardet import detect
+from chardet import EncodingEra, detect
 
 from egs.io import InputError
+
+# A few accented letters cannot tell these from Windows-1252, which is far more common.
+_LOOK_ALIKES = ("cp1250", "cp1254", "cp1257", "cp1258")
 
 
 def read_text(path: Path, limit: int, kind: str, encoding: str | None = None) -> tuple[str, str]:
@@ -16,10 +19,20 @@ def read_text(path: Path, limit: int, kind: str, encoding: str | None = None) ->
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if too_large or len(raw) > limit:
         raise InputError(f"{path} is larger than the {limit >> 20} MiB limit for {kind}.")
-    used = encoding or detect(raw, max_bytes=limit, compat_names=False)["encoding"] or "binary"
+    used = encoding or _detected(raw) or "binary"
     try:
         text = raw.decode(used)
     except (UnicodeError, LookupError) as error:
         problem = f"is not {encoding or 'readable'} text"
         raise InputError(f"{path} {problem}. Save it as UTF-8.") from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), used
+
+
+def _detected(raw: bytes) -> str | None:
+    return detect(
+        raw,
+        encoding_era=EncodingEra.MODERN_WEB,
+        exclude_encodings=_LOOK_ALIKES,
+        max_bytes=len(raw) + 1,
+        compat_names=False,
+    )["encoding"]

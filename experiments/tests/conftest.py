@@ -1,6 +1,9 @@
 """Fixtures for every test here: the command, tiny recipes, and a method that uses every hook."""
 
+import importlib
 import json
+import multiprocessing
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,6 +78,18 @@ def cli(capsys):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def processes():
+    """Forking spares a child the seconds that importing torch takes. A GPU does not survive it."""
+    for library in ("timm", "torch._dynamo"):  # Each child would import these when it trains.
+        importlib.import_module(library)
+    can_fork = sys.platform == "linux" and not torch.cuda.is_available()
+    yield multiprocessing.get_context("fork" if can_fork else "spawn")
+    for child in multiprocessing.active_children():
+        child.terminate()
+        child.join()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from egs.io.code import read_source
 
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OURS = {
     "egs",
     *(f"egs_{n}" for n in ("cli", "diagnosis", "experiments", "synthetic", "tables", "theory")),
@@ -69,5 +70,5 @@ def _sources(name: str, folders: list[str]) -> Iterator[tuple[str, Path]]:
 def _is_users(module: str, file: str) -> bool:
     """Whether a module is neither Python's, nor ours, nor an installed package's."""
     is_installed = "site-packages" in file or "dist-packages" in file
-    is_python = file.startswith(sysconfig.get_path("stdlib"))
+    is_python = file.startswith(_STANDARD_LIBRARY)
     return not (is_installed or is_python or module.partition(".")[0] in _OURS)

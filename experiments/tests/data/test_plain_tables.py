@@ -231,3 +231,44 @@ def test_names_that_each_have_one_label_stay_in_one_split(table):
     who = 8 * LABELS + ROWS % 8
     dataset = data.load("table", table(weight=WEIGHT, pet=[chr(97 + each) for each in who]))
     assert sum(len(set(who[split.rows])) for split in dataset.splits.values()) == 16
+
+
+@pytest.mark.parametrize("name", ["fold", "cv_fold", "split_id", "LOSO fold"])
+def test_folds_are_not_passed_over_however_many_there_are(table, name):
+    path = table(x=WEIGHT, **{name: ROWS % 30})
+    with pytest.raises(InputError, match="looks like a split"):
+        data.load("table", path)
+    chosen = data.load("table", path, {"split_column": name, "test_values": 7})
+    assert chosen.splits["test"].rows.tolist() == [7, 37, 67, 97]
+
+
+def test_a_measurement_that_is_called_a_fold_is_a_feature(table):
+    dataset = data.load("table", table(fold=WEIGHT, skin_fold=ROWS % 30, fold_change=ROWS % 41))
+    assert len(dataset.encoding) == 3
+
+
+@pytest.mark.parametrize("kind", ["counted", "stepped", "long", "sorted by class", "short"])
+def test_numbers_that_name_a_source_keep_its_rows_together(tmp_path, kind):
+    random = np.random.default_rng(1)
+    source, labels = np.arange(300) // 5, random.integers(2, size=60)
+    numbers = {
+        "stepped": 1000 + 7 * random.permutation(60),
+        "long": random.integers(10**7, 10**8, 60),
+        "short": random.choice(10**4, 60, replace=False),
+    }.get(kind, np.arange(60))
+    labels = np.sort(labels) if kind == "sorted by class" else labels
+    columns = {"rec": numbers[source], "x": random.normal(size=300), "label": labels[source]}
+    pandas.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    dataset = data.load("table", tmp_path / "t.csv")
+    assert sum(len(set(source[part.rows])) for part in dataset.splits.values()) == 60
+    # Short numbers in no order may be something measured once for each source.
+    assert ("rec" in [each.column for each in dataset.encoding]) == (kind == "short")
+
+
+def test_serial_numbers_are_no_features_and_measured_whole_numbers_are(table):
+    random = np.random.default_rng(2)
+    serial = {"a1": np.cumsum(random.integers(1, 90, 120)), "a2": random.integers(1e8, 1e9, 120)}
+    pay, dose = random.choice(90_000, 120, replace=False), random.integers(20, size=120)
+    dataset = data.load("table", table(**serial, pay=pay, dose=dose + 20 * LABELS))
+    assert [each.column for each in dataset.encoding] == ["pay", "dose"]
+    assert "kept together" not in dataset.usage.used

@@ -69,6 +69,12 @@ def test_parquet_and_absolute_paths(own_table):
         data.load("table", path)
 
 
+@pytest.mark.parametrize("label", ["niño", "São Paulo", "crème brûlée", "città", "Ærø"])
+def test_a_short_table_in_windows_1252_keeps_its_letters(tmp_path, label):
+    (tmp_path / "t.csv").write_bytes(f"text,label\nup,{label}\ndown,dog\n".encode("cp1252"))
+    assert set(data.read("table", tmp_path / "t.csv").classes) == {label, "dog"}
+
+
 def test_a_guessed_encoding_is_noted_and_can_be_set(own_table):
     text = own_table.read_text("utf-8").replace("é", "e").replace("cat", "кот")
     own_table.write_bytes(text.encode("cp1251"))

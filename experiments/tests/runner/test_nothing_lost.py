@@ -6,52 +6,61 @@ import resource
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file, save_file
 
+import egs_cli
 from egs.io import InputError, files
 from egs_experiments.training import checkpoints, plan
 
 pytestmark = pytest.mark.slow
 
 EVERY_STEP = "runtime.checkpoint_seconds=0"
-EGS = [sys.executable, "-m", "egs_cli"]
+CHILD = """
+import contextlib, os, sys
+os.environ.update(environment)
+for number, name in enumerate(["stdout", "stderr"], 1):
+    os.dup2(os.open(f"{log}.{name}", os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
+    setattr(sys, name, open(number, "w", closefd=False))
+"""
+EGS = "from egs_cli import main; main(arguments)"
+TORCHRUN = "from torch.distributed.run import main; main(arguments)"
 
 
 @pytest.fixture
-def start():
-    """Start processes that are gone when the test is."""
-    started = []
+def start(processes, tmp_path):
+    """Run code in a process of its own, whose output goes to the files ``log.stdout`` and so on."""
 
-    def popen(command, stdout=subprocess.DEVNULL, **environment):
-        started.append(
-            subprocess.Popen(
-                [str(part) for part in command],
-                env={**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1), **environment},
-                stdout=stdout,  # A pipe that nobody reads would fill, and stall the process.
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-        )
-        return started[-1]
+    def started(code, arguments, log="log", **environment):
+        environment["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+        names = {"arguments": json.loads(json.dumps(arguments, default=str))}
+        names |= {"environment": environment, "log": tmp_path / log}
+        process = processes.Process(target=exec, args=(CHILD + code, names))
+        process.start()
+        process.errors = (tmp_path / f"{log}.stderr").read_text
+        return process
 
-    yield popen
-    for process in started:
-        process.terminate()
-        process.communicate()
+    return started
 
 
 def wait_for(condition, process):
     while not condition():
-        assert process.poll() is None, process.communicate()
+        assert process.is_alive(), process.errors()
         time.sleep(0.001)
+
+
+def kill(*running):
+    for process in running:
+        process.kill()
+    for process in running:
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
 
 
 def has_checkpoint(folder, number):
@@ -69,18 +78,16 @@ def test_real_kills_change_nothing(cli, start, recipe_files, tmp_path, outputs_o
     arguments += ["--set", EVERY_STEP, "--out"]
     folder = tmp_path / "killed/images/egs/seed-1"
 
-    process = start([*EGS, *arguments, tmp_path / "killed"])
+    process = start(EGS, [*arguments, tmp_path / "killed"])
     wait_for(lambda: has_checkpoint(folder, 5), process)
-    process.send_signal(signal.SIGSTOP)
+    os.kill(process.pid, signal.SIGSTOP)
     assert "Another process" in cli(*arguments, tmp_path / "killed").refusal
-    process.kill()
-    assert process.wait() == -signal.SIGKILL
+    kill(process)
 
-    process = start([*EGS, *arguments, tmp_path / "killed"])
+    process = start(EGS, [*arguments, tmp_path / "killed"])
     wait_for(lambda: has_checkpoint(folder, 10), process)
     wait_for(lambda: any(folder.glob(".checkpoint*partial*")), process)  # in the middle of a write
-    process.kill()
-    assert process.wait() == -signal.SIGKILL
+    kill(process)
 
     assert "Resuming" in cli(*arguments, tmp_path / "killed").err
     assert cli(*arguments, tmp_path / "whole").code == 0
@@ -88,21 +95,19 @@ def test_real_kills_change_nothing(cli, start, recipe_files, tmp_path, outputs_o
     assert not list(folder.glob(".*"))
 
 
-# Each process of a launch runs several commands, because starting one costs seconds.
 SEVERAL_COMMANDS = """
-import contextlib, json, sys
 import torch.distributed
 from egs_cli import main
 
 torch.distributed.init_process_group("gloo")
-for arguments in json.loads(sys.argv[1]):
+for command in arguments:
     with contextlib.suppress(SystemExit):
-        main(arguments)
+        main(command)
 """
 
 
 def test_two_processes_match_one_and_resume_exactly_after_a_real_kill(
-    cli, start, recipe_files, tmp_path, outputs_of
+    cli, start, processes, recipe_files, tmp_path, outputs_of
 ):
     images = ["run", str(recipe_files["images"]), "--method", "egs", "--set", "training.epochs=5"]
     images += ["--set", EVERY_STEP, "--json", "--out"]
@@ -113,20 +118,19 @@ def test_two_processes_match_one_and_resume_exactly_after_a_real_kill(
 
     # Launched by hand, so that the kill reaches the processes that train.
     launch = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    script = [sys.executable, "-c", SEVERAL_COMMANDS, json.dumps(commands)]
-    ranks = [start(script, **launch, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
+    ranks = [start(SEVERAL_COMMANDS, commands, **launch, RANK=n, LOCAL_RANK=n) for n in "01"]
     wait_for(lambda: has_checkpoint(folder, 6), ranks[0])
-    for process in ranks:
-        process.kill()
-    assert [process.wait() for process in ranks] == [-signal.SIGKILL] * 2
+    kill(*ranks)
 
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", "egs_cli"]
-    process = start([*torchrun, *commands[-1]], stdout=subprocess.PIPE)
-    out, err = process.communicate()
-    assert process.returncode == 0, err
-    assert err.count("Resuming") == 1
-    assert json.loads(out)["runs"][0]["hardware"]["processes"] == 2
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    options += [f"--start-method={processes.get_start_method()}", "--run-path"]
+    script = Path(egs_cli.__file__).with_name("__main__.py")
+    process = start(TORCHRUN, [*options, script, *commands[-1]], log="torchrun")
+    process.join()
+    assert process.exitcode == 0, process.errors()
+    assert process.errors().count("Resuming") == 1
+    printed = json.loads((tmp_path / "torchrun.stdout").read_text())
+    assert printed["runs"][0]["hardware"]["processes"] == 2
     assert outputs_of(folder) == outputs_of(tmp_path / "whole/images/egs/seed-1")
 
     # Without batch norm or dropout, dividing the batch changes only the rounding.

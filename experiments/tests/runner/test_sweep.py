@@ -6,6 +6,10 @@ import os
 import select
 import subprocess
 import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,7 +115,25 @@ def test_the_best_trial_is_chosen_on_validation_among_those_with_every_seed(writ
     assert (row["finished_trials"], report["complete"]) == (2, False)
 
 
-def test_a_failed_run_does_not_stop_the_rest_and_finished_ones_are_skipped(cli, write, tmp_path):
+def test_a_worker_passes_on_its_jobs_refusal_or_its_crash(tmp_path):
+    jobs = partial(str, "refused"), partial(print, "noise"), partial(os._exit, 3)
+    workers = [_worker.Worker(job, tmp_path / "log") for job in jobs]
+    while not all(worker.has_ended() for worker in workers):
+        time.sleep(0.01)
+    refused, finished, crashed = (worker.failure() for worker in workers)
+    assert (refused, finished, "crashed" in crashed) == ("refused", None, True)
+
+
+def test_a_failed_run_does_not_stop_the_rest_and_finished_ones_are_skipped(
+    cli, write, tmp_path, processes, monkeypatch
+):
+    def forked(job, log):  # A real worker spends seconds importing torch.
+        with ProcessPoolExecutor(1, processes) as pool:
+            answer = pool.submit(job).result()
+        return SimpleNamespace(has_ended=lambda: True, failure=lambda: answer)
+
+    monkeypatch.setattr(launch, "Worker", forked)
+    monkeypatch.setattr(launch, "_POLL_SECONDS", 0)
     text = 'methods = ["egs"]\nset.optimizer.name = "sgd"\nspace.optimizer.lr = '
     outcome = cli("sweep", write(text + "[1e30, 0.01]"), "--out", tmp_path, "--json")
     assert outcome.code == 1

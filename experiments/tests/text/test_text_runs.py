@@ -13,6 +13,7 @@ import torch
 import egs_experiments
 from egs.io import InputError
 from egs_experiments import data, methods
+from egs_experiments.data.civilcomments import IDENTITIES
 from egs_experiments.models.architecture import ModelFactory
 from egs_experiments.recipes.schema import ModelSettings
 from egs_experiments.trained import predict
@@ -226,3 +227,29 @@ def test_a_head_on_the_real_minilm_learns_sentiment(tmp_path):
     )
     assert result.test["accuracy"] > 0.9  # On adjectives that training never showed.
     assert result.predict(["I loved it.", "I hated it."]) == ["good", "bad"]
+
+
+@pytest.mark.parametrize(("recipe", "groups"), [("civilcomments", 16), ("multinli", 6)])
+def test_a_text_benchmark_trains_with_its_baselines(recipe, groups, encoder, reviews, tmp_path):
+    texts, random = pd.read_csv(reviews).text.tolist() * 2, np.random.default_rng(0)
+    if recipe == "civilcomments":
+        frame = pd.DataFrame(random.random((256, 9)), columns=["toxicity", *IDENTITIES])
+        frame = frame.assign(
+            comment_text=texts, split=np.repeat(["train", "val", "test"], [64, 96, 96])
+        )
+        frame.to_csv(tmp_path / "all_data_with_identities.csv")
+    else:
+        columns = {"premise": texts, "hypothesis": texts[::-1], "label": np.arange(256) % 3}
+        pd.DataFrame(columns).to_json(tmp_path / "train.jsonl", orient="records", lines=True)
+    settings = {"model.backbone": str(encoder), "model.max_tokens": 32, "training.epochs": 1}
+    settings |= {"method.dfr.fits": 1, "method.dfr.inverse_strengths": [1]}
+    results = egs_experiments.run(
+        recipe,
+        tmp_path,
+        methods=["erm", "group-dro", "dfr"],
+        seeds=1,
+        settings=settings,
+        out=tmp_path / "runs",
+    )
+    assert len({result.weights_hash for result in results}) == 3
+    assert [len(result.test["groups"]) for result in results] == [groups] * 3
