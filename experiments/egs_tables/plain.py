@@ -145,7 +145,7 @@ def _is_counter(numbers: NDArray[np.float64]) -> bool:
     """Whether each row has a whole number of its own, as a counter or a serial number gives it."""
     if not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
-    is_dense = np.ptp(numbers) < 2 * len(numbers)  # Up to half of the rows may have been removed.
+    is_dense = bool(np.ptp(numbers) < 2 * len(numbers))  # Up to half of the rows may be gone.
     return len(np.unique(numbers)) == len(numbers) and (is_dense or subjects.are_serial(numbers))
 
 

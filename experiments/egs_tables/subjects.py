@@ -57,7 +57,7 @@ def guesses(
     table: Table, paths: Sequence[str], labels: Codes, given: Codes, is_plain: bool
 ) -> list[Guess]:
     """The surest first. A plain table's category needs stronger signs, since it may be an input."""
-    found = []
+    found: list[Guess] = []
     for name, cells in table.spare.items():
         sample = [cell for cell in cells[:: len(cells) // _SAMPLE + 1] if not is_unknown(cell)]
         is_measured = any((as_number(cell) or 0) % 1 for cell in sample)

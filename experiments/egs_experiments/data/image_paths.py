@@ -90,12 +90,12 @@ def relocate(
     row's label or split may pick one out. Names start at ``root``.
     """
     written = {row: str(at) for row, at in enumerate(images.sources) if isinstance(at, str)}
-    missing = {
-        row: _parts(images.names[row]) for row, at in written.items() if not os.path.lexists(at)
-    }
-    if not missing or not within.is_dir():
+    lost = [row for row, at in written.items() if not os.path.lexists(at)]
+    if not (lost and within.is_dir()):
         return Relocated(images)
-    files = _by_ending(within, _SPARE_ENTRIES + 4 * len(images))
+    if not (files := _by_ending(within, _SPARE_ENTRIES + 4 * len(images))):
+        return Relocated(images)
+    missing = {row: _parts(images.names[row]) for row in lost}
     present = {at for row, at in written.items() if row not in missing}
     in_place = {at.rpartition("/")[0] for at in present}
     shared = _shared_folders(images.names, missing)

@@ -29,25 +29,25 @@ def stratified(
     the split that is furthest behind in the unit's rarest stratum, so a stratum with enough units
     reaches every split, and training first.
     """
-    rows = defaultdict(list)
-    for row, unit in enumerate(units):
-        rows[unit].append(row)
     sizes = Counter(strata)
-    rarest = {unit: min((sizes[strata[i]], strata[i]) for i in rows[unit]) for unit in rows}
-    filled: Counter[tuple[int, Any]] = Counter()
-    totals: Counter[int] = Counter()
-    assigned = np.empty(len(units), np.int64)
-    for unit in sorted(rows, key=lambda unit: (rarest[unit], lottery(seed, unit))):
-        stratum = rarest[unit][1]
-        *_, split = min(
-            (filled[each, stratum] / share, each != TRAIN, totals[each] / share, each)
+    ranks = {each: rank for rank, each in enumerate(sorted(sizes, key=lambda s: (sizes[s], s)))}
+    members = defaultdict(list)  # For each unit, the stratum of each row. The rarest is 0.
+    for unit, stratum in zip(units, strata, strict=True):
+        members[unit].append(ranks[stratum])
+    filled = {split: [0] * len(ranks) for split in shares}
+    totals, chosen = dict.fromkeys(shares, 0), {}
+    for unit in sorted(members, key=lambda unit: (min(members[unit]), lottery(seed, unit))):
+        own = members[unit]
+        rarest = min(own)
+        behind = [
+            (filled[each][rarest] / share, each != TRAIN, totals[each] / share, each)
             for each, share in shares.items()
-        )
-        totals[split] += len(rows[unit])
-        for row in rows[unit]:
-            filled[split, strata[row]] += 1
-            assigned[row] = split
-    return assigned
+        ]
+        split = chosen[unit] = min(behind)[-1]
+        totals[split] += len(own)
+        for rank in own:
+            filled[split][rank] += 1
+    return np.array([chosen[unit] for unit in units], np.int64)
 
 
 def divide(

@@ -110,7 +110,8 @@ class StoredSplits:
         Rows that are equal by chance, as in a table of a few categories, cannot be told apart by
         their inputs. They are known only while all of the run's rows are still in their places.
         """
-        now, inputs = self.of(dataset), _pooled(dataset).inputs
+        now = self.of(dataset)
+        inputs: Any = _pooled(dataset).inputs
         places = np.full(max(now.rows.max(), self.rows.max()) + 1, LEFT_OUT)
         places[now.rows] = np.arange(len(now.rows))
         in_place, splits = places[self.rows], np.full(len(now.keys), LEFT_OUT)
