@@ -5,17 +5,15 @@ gradient it is ``gradcheck``, for parameters a look for missing or zero gradient
 one call of ``isfinite``. The faults were written by a model.
 """
 
-import argparse
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from property_output import command_line, report
 from torch import Tensor, nn
 
 from egs_theory import properties, settle
@@ -266,15 +264,11 @@ def summary(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 def main() -> None:
     parts = {"development": DEVELOPMENT, "aside": ASIDE}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=" or ".join(parts))
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
     options = parser.parse_args()
-    result = {"format": 1} | {part: summary(list(tried(parts[part]))) for part in options.parts}
-    text = json.dumps(result, indent=2) + "\n"
-    print(text, end="")
-    if options.out:
-        options.out.write_text(text, encoding="utf-8")
+    result = {part: summary(list(tried(parts[part]))) for part in options.parts}
+    report(result, options.out)
 
 
 if __name__ == "__main__":

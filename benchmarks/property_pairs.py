@@ -6,7 +6,6 @@ Both of a pair are built from the same seed, as those projects' own checks build
 cut down, and a pair that then does not run, or is still large, is left out.
 """
 
-import argparse
 import inspect
 import json
 import re
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from property_output import command_line, report
 
 from egs_theory import properties, settle
 
@@ -103,19 +103,17 @@ def _close(first: Any, second: Any) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--kbench", type=Path, help="A clone of robust-kbench")
     parser.add_argument("--cuda-l1", type=Path, help="A clone of CUDA-L1")
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    result: dict[str, Any] = {"format": 1}
+    result: dict[str, Any] = {}
     if options.kbench:
         result["robust-kbench"] = judged(kbench(options.kbench))
     if options.cuda_l1:
         result["CUDA-L1"] = judged(cuda_l1(options.cuda_l1))
-    if options.out:
-        options.out.write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+    report(result, options.out)
 
 
 if __name__ == "__main__":

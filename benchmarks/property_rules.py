@@ -4,17 +4,15 @@ Some elements of a sample are called constants, some harmless, and a few forbidd
 and then the harmless ones are changed, and an output may move only if its label says that it can.
 """
 
-import argparse
-import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
+from property_output import command_line, report
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -106,19 +104,15 @@ def sweep(samples: int, names: list[str]) -> dict[str, Any]:
                 found = Counter(results(info, samples))
             counts, tried = counts + found, tried + 1
             wrong += [info.full_name] * bool(found["wrong"])
-    return {"format": 1, "operations": tried, "checks": dict(counts), "wrong": wrong}
+    return {"operations": tried, "checks": dict(counts), "wrong": wrong}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="Operations; by default, all")
     parser.add_argument("--samples", type=int, default=6, help="For each operation")
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
     options = parser.parse_args()
-    text = json.dumps(sweep(options.samples, options.names), indent=2) + "\n"
-    print(text, end="")
-    if options.out:
-        options.out.write_text(text, encoding="utf-8")
+    report(sweep(options.samples, options.names), options.out)
 
 
 if __name__ == "__main__":

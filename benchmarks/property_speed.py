@@ -1,16 +1,14 @@
 """What a proof costs beside one forward pass, in CPU time and in the peak memory of tensors."""
 
-import argparse
-import json
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 import transformers
+from property_output import command_line, report
 from torch import Tensor, nn
 
 from egs_theory import properties, settle
@@ -48,14 +46,13 @@ def measure(claim: Any, model: nn.Module, f: Any, x: Tensor, repeats: int) -> di
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
     options = parser.parse_args()
     torch.set_num_threads(1)
     gpt2: Any = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2").eval()
     resnet = timm.create_model("resnet50.tv_in1k", pretrained=True).eval()
-    result: dict[str, Any] = {"format": 1}
+    result: dict[str, Any] = {}
     for length in 100, 1000:
         ids = torch.randint(50_000, (1, length))
         result[f"GPT-2 is causal, {length} tokens"] = measure(
@@ -66,10 +63,7 @@ def main() -> None:
         result[f"ResNet-50 is batch independent, {rows} images"] = measure(
             properties.batch_independent, resnet, resnet, images, options.repeats
         )
-    text = json.dumps(result, indent=2) + "\n"
-    print(text, end="")
-    if options.out:
-        options.out.write_text(text, encoding="utf-8")
+    report(result, options.out)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from egs_theory._engine import ClaimError, SelfSettling
-from egs_theory.properties._dependence.claims import Along, Padding
+from egs_theory.properties._dependence.claims import Along
+from egs_theory.properties._dependence.padding import Padding
 from egs_theory.properties._equality.claims import Equivalent
 from egs_theory.properties._finite import Finite
-from egs_theory.properties._gradients import RightGradient, TrainsEveryParameter
+from egs_theory.properties._gradients.derivative import RightGradient
+from egs_theory.properties._gradients.training import TrainsEveryParameter
 
 __all__ = [
     "batch_independent",
@@ -42,7 +44,7 @@ def ignores_padding(f: Callable[..., Any], x: Any, mask: Tensor) -> SelfSettling
     """``f(x, mask)`` does not depend on ``x`` where the mask is 0.
 
     The mask is laid along the first dimensions of ``x`` that have its sizes. If an output has such
-    dimensions too, its padded positions are left out.
+    dimensions too, and they are shown to hold positions, its padded positions are left out.
     """
     return Padding(_function(f), x, mask)
 

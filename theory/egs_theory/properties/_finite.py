@@ -60,7 +60,7 @@ class Finite(SelfSettling):
         outcome = Outcome("false", f"The output holds {words}", {"x": self.example.holding(inputs)})
         with suppress(OutOfTime, Exception):  # The refutation stands without its explanation.
             subject.run(inputs, tape := Tape(_is_broken))
-            if step := tape.origin(output, lambda step: bool(step.note)):
+            for step in tape.trail(output, lambda step: bool(step.note))[:1]:
                 reason = f"The operation {step.name} gives {words}"
                 outcome = replace(outcome, reason=reason, place=str(step.site))
         return outcome

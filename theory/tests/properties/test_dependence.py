@@ -79,6 +79,9 @@ def conv(x, *padding, weight=None):
 CAUSAL = {
     "minus infinity": lambda x: attend(x, lambda s: s.masked_fill(~PAST, -math.inf)),
     "filled": lambda x: attend(x, lambda s: s.masked_fill(~PAST, -1e9)),
+    "assigned": lambda x: attend(
+        x, lambda s: s.index_put_((~PAST.expand(2, T, T),), torch.tensor(-1e9))
+    ),
     "added": lambda x: attend(x, lambda s: s + ~PAST * -1e4),
     "subtracted, then scaled": lambda x: attend(x, lambda s: (s - ~PAST * 1e9) / 2 + 1),
     "softmax by hand": lambda x: by_hand(x @ x.mT + ~PAST * -1e9) @ x,
@@ -129,6 +132,9 @@ LEAKS = {
     "a whole row masked": lambda x: attend(x, lambda s: s.masked_fill(~PAST.tril(-1), -1e9)),
     "a whole row masked at times": lambda x: attend(
         x, lambda s: s.masked_fill(~PAST | (x[:, None, :, 0] > 5), -1e9)
+    ),
+    "a whole row masked from a table": lambda x: attend(
+        x, lambda s: s + ~PAST * -1e9 + torch.stack([PAST * 0.0, PAST * -1e9])[(x[:, 0, 0] > 5) * 1]
     ),
     "masked NaN": lambda x: PAST.float() @ x.abs().log(),
     "sign of a masked zero": lambda x: (x.roll(-1, 1) * 0).signbit() + x,
@@ -277,6 +283,42 @@ def test_a_leak_is_placed_and_drawn():
     assert outcome.picture.splitlines()[1:3] == ["    0  o X . . . .", "    1  o o X . . ."]
 
 
+def scanned_in_chunks(x):
+    """A sum over the wrong axis lets the decay of later chunks into earlier ones."""
+    rates = -x[..., 0].sigmoid().view(1, 3, 2).cumsum(-1)
+    to_the_end = (rates[..., -1:] - rates).exp()
+    states = F.pad((to_the_end * x[..., 1].view(1, 3, 2)).sum(-1), (1, 0))
+    totals = F.pad(rates[..., -1], (1, 0)).cumsum(-1)
+    decays = (totals[:, :, None] - totals[:, None]).exp().tril()
+    carried = (decays * states[:, None]).sum(1)
+    return (carried[:, :-1, None] * rates.exp()).flatten(1)
+
+
+def test_a_leak_is_not_placed_where_a_change_does_no_harm():
+    assert "carried = " in decide(properties.causal(scanned_in_chunks, X[:1])).place
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_flex_attention(monkeypatch):
+    from torch.nn.attention import flex_attention as flex
+
+    monkeypatch.setattr(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True)  # To save time
+
+    def claim(allowed, scored=lambda s, b, h, q, k: s + (k - q) / 4, marked=None):
+        blocks = flex.create_block_mask(marked or allowed, None, None, T, T, "cpu", BLOCK_SIZE=2)
+        blocks.mask_mod = allowed
+        return properties.causal(
+            lambda x: flex.flex_attention(*[x[:, None]] * 3, scored, blocks)[:, 0], X
+        )
+
+    assert decide(claim(lambda b, h, q, k: q >= k))
+    assert decide(claim(lambda b, h, q, k: q + 1 >= k)).verdict == "false"
+    # A compiled kernel would not ask the mask about blocks that are marked as full.
+    stale = claim(lambda b, h, q, k: q >= k, marked=lambda b, h, q, k: k >= 0)
+    assert not settle(stale, timeout=600, examples=1)
+
+
 def test_both_directions_count_for_a_batch():
     assert decide(properties.batch_independent(lambda x: x.cumsum(1), X))
     for f in lambda x: x.cumsum(0), lambda x: x.flip(0).cumsum(0).flip(0):
@@ -304,6 +346,16 @@ def test_padding():
     x, changed, mask = outcome.counterexample.values()
     assert torch.equal(x[mask == 1], changed[mask == 1])
     assert "conv1d" in outcome.place
+
+
+def test_a_mask_that_is_skipped_for_a_single_row():
+    """The fault that transformers 5.8.1 has in Mamba2, LFM2 and Qwen3-Next."""
+
+    def f(x, mask):
+        return conv(x * mask[..., None] if len(mask) > 1 else x, 2, 0)
+
+    assert decide(properties.ignores_padding(f, X, MASK))
+    assert "conv1d" in decide(properties.ignores_padding(f, X[1:], MASK[1:])).place
 
 
 def test_a_branch_on_real_positions_could_lead_to_a_leak_of_padding():

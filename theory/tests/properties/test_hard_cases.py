@@ -198,10 +198,67 @@ def test_a_pooled_output_as_wide_as_the_sequence_has_no_padding():
     assert decide(properties.ignores_padding(leaking, X, MASK)).verdict == "false"
     assert decide(properties.ignores_padding(lambda x, m: pooled(x, m).repeat(1, 2), X, MASK))
     assert decide(properties.ignores_padding(lambda x, m: x.sum(-1), X, MASK))
-    with pytest.raises(ClaimError, match="may be pooled"):
-        decide(properties.ignores_padding(lambda x, m: leaking(x, MASK), X, MASK))
+    for shaped in lambda y: y, lambda y: y[..., None], lambda y: y[..., None].expand(2, 4, 4):
+        fixed = properties.ignores_padding(lambda x, m, s=shaped: s(leaking(x, MASK)), X, MASK)
+        assert "takes no other size" in decide(fixed).reason
     by_columns = properties.ignores_padding(lambda x, m: leaking(x, MASK).unbind(-1), X, MASK)
     assert decide(by_columns).verdict == "false"
+
+
+def test_positions_show_in_a_function_of_one_length():
+    assert decide(properties.ignores_padding(lambda x, m: (x + X).cumsum(1), X, MASK))
+    assert decide(properties.ignores_padding(lambda x, m: (x + X).flip(1), X, MASK)).failed
+
+
+def test_layers_as_many_as_the_rows_are_not_taken_for_them():
+    mask = torch.tensor([[1, 1, 1, 0], [1, 0, 0, 0]])
+    assert decide(properties.ignores_padding(lambda x, m: torch.stack([x, -x]), X, mask))
+    assert decide(
+        properties.ignores_padding(lambda x, m: torch.stack([x, x.flip(0)]), X, mask)
+    ).failed
+
+
+@pytest.mark.parametrize("moved", [lambda t: torch.cat([t[:, :1], t], 1), lambda t: t[:, ::2]])
+def test_positions_that_the_mask_does_not_fit_are_not_taken_for_real_ones(moved):
+    with pytest.raises(ClaimError, match="shifted, merged or flattened"):
+        decide(properties.ignores_padding(lambda x, m: moved(x), X, MASK))
+    assert decide(properties.ignores_padding(lambda x, m: moved(x)[moved(m) > 0], X, MASK))
+    assert decide(
+        properties.ignores_padding(lambda x, m: moved(x.flip(1))[moved(m) > 0], X, MASK)
+    ).failed
+
+
+def test_a_mask_among_the_inputs_is_held_only_after_it_was_tested():
+    def f(x, attention_mask):
+        return x if attention_mask.all() else x * attention_mask[..., None]
+
+    def counts(x, attention_mask):
+        return f(x, attention_mask) + attention_mask.sum()
+
+    batch = {"x": X, "attention_mask": MASK}
+    outcome = decide(properties.causal(f, batch))
+    assert outcome
+    assert "attention_mask is the one given" in str(outcome)
+    assert decide(properties.causal(counts, batch)).verdict == "false"
+
+
+def test_a_leak_through_running_statistics_is_refuted():
+    norm = nn.BatchNorm1d(4)
+    claim = properties.batch_independent(lambda x: (norm(x), x[..., 0] - norm.running_mean)[1], X)
+    assert decide(claim).verdict == "false"
+
+
+def test_a_complex_product_equals_its_real_form():
+    turn = torch.polar(torch.ones(3), X[0, 0])
+
+    def by_parts(x):
+        a, b = x.unbind(-1)
+        return torch.stack([a * turn.real - b * turn.imag, a * turn.imag + b * turn.real], -1)
+
+    def rotated(x):
+        return torch.view_as_real(torch.view_as_complex(x) * turn)
+
+    assert decide(properties.equivalent(rotated, by_parts, torch.randn(2, 3, 2)))
 
 
 @pytest.mark.parametrize("zero", [0, torch.zeros(()), torch.zeros(2, 4, 3)])

@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_map_only
 
 from egs_theory.properties._dependence.labels import DEEP, HARMLESS, Labels, join
 from egs_theory.properties._dependence.routing import Routing
-from egs_theory.properties._dependence.rules import branches, rule_for
+from egs_theory.properties._dependence.rules import branches, placed, rule_for
+from egs_theory.properties._dependence.selection import Selections
 from egs_theory.properties._running.calls import Call, is_plain, storage_of, tensors_in
 from egs_theory.properties._running.state import State
 from egs_theory.properties._running.watch import Proof, Unfollowed
 
 _KEEP_A_MASK = {"_to_copy", "clone", "mul", "div", "maximum", "max", "clamp", "clamp_min"}
-_ONLY_BOUND_OR_SHIFT = {"add", "sub", "maximum", "max", "clamp", "clamp_min", "nan_to_num"}
 
 
 class Flow(Proof):
@@ -33,6 +33,8 @@ class Flow(Proof):
         self.sources = sources
         self.orders = [Labels(max(int(s.max()) for s in each) + 1) for each in sources]
         self.routings = [Routing(labels) for labels in self.orders]
+        self.selections = Selections(self.orders)
+        self._present: list[Tensor] | None = None  # For a call that puts selected rows back
         self.mixed: dict[str, None] = {}
         self._early: list[Any] = []
         self._open: list[Any] = []  # The operations that are being decomposed
@@ -51,6 +53,23 @@ class Flow(Proof):
             return False
         wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         return wrapped or any(labels.varies(tensor) for labels in self.orders)
+
+    def handle(self, call: Call) -> None:
+        if self.ended or self._open:
+            return super().handle(call)
+        self.read.update(map(id, call.inputs))
+        whole, selection = self.selections.widened(call, self.function)
+        self._present = self.selections.put_back(whole, selection)
+        super().handle(whole)
+        call.result = whole.result
+        if selection is not None:
+            self.varying.add(storage_of(whole.out))
+        self._guarded(lambda call: self.selections.follow(call, selection), whole)
+        return None
+
+    def called(self, name: str, arguments: Any, result: Any) -> None:
+        if self.selections.made and self.selections.reveals_the_count(name, arguments, result):
+            self.end(f"{name} could tell Python how many rows the inputs select")
 
     def _guard_the_sign_of_zero(self, tensors: list[Tensor]) -> None:
         """A masked zero keeps the sign of what was masked, which shows in its bits."""
@@ -87,9 +106,12 @@ class Flow(Proof):
             rule = None
         parts = self._decomposed(call) if rule is None else None
         followed = []
-        for labels, routing in zip(self.orders, self.routings, strict=True):
+        for order, (labels, routing) in enumerate(zip(self.orders, self.routings, strict=True)):
             result: Any = routing.follow(call)
-            if result is None and rule is not None:
+            if self._present is not None:
+                result = placed(call, labels, self._present[order])
+                labels.masks_vary |= _holds_a_large_constant(call, labels)
+            elif result is None and rule is not None:
                 result = rule(call, labels)
             elif result is None and parts is not None:
                 result = [labels(part) for part in parts]
@@ -134,6 +156,8 @@ class Flow(Proof):
 
     def returned(self, outputs: list[Tensor]) -> None:
         super().returned(outputs)
+        if self.selections.among(outputs) or (self.scripted and self.selections.made):
+            self.end("rows that the inputs select are returned, or meet TorchScript", here=False)
         if self.ended is None:
             self._guard_the_sign_of_zero(outputs)
             self.reached = [[labels(output) for output in outputs] for labels in self.orders]
@@ -166,8 +190,7 @@ def _sunk(call: Call, labels: Labels) -> Tensor | None:
             deep.append(labels.deep(-second))
         found = [each for each in deep if each is not None]
         return join(*found) if found else None
-    if call.name not in _ONLY_BOUND_OR_SHIFT and _is_given_a_large_constant(call, labels):
-        labels.masks_vary = True
+    labels.masks_vary |= _places_a_large_constant(call, labels)
     if call.name in _KEEP_A_MASK and sum(map(labels.varies, call.inputs)) == 1:
         first = call.args[0]
         if isinstance(first, Tensor) and first in labels.sunk and first.shape == call.out.shape:
@@ -175,13 +198,14 @@ def _sunk(call: Call, labels: Labels) -> Tensor | None:
     return None
 
 
-def _is_given_a_large_constant(call: Call, labels: Labels) -> bool:
-    """As in ``(1 - mask) * -1e9``, where the mask is computed from the inputs."""
-    if not call.name.startswith(("mul", "scatter", "index_put", "index_fill")):
-        return False
-    for value in call.named.values():
-        if isinstance(value, Tensor) and value.is_floating_point() and not labels.varies(value):
-            value = float(value.abs().max()) if value.numel() else 0.0
-        if isinstance(value, int | float) and abs(value) >= -DEEP:
-            return any(map(labels.varies, call.inputs))
-    return False
+def _places_a_large_constant(call: Call, labels: Labels) -> bool:
+    """As in ``(1 - mask) * -1e9`` or ``masks[kind]``, where the inputs decide the mask."""
+    deciding = call.inputs if call.name == "mul" else tensors_in([call["index"], call["indices"]])
+    return any(map(labels.varies, deciding)) and _holds_a_large_constant(call, labels)
+
+
+def _holds_a_large_constant(call: Call, labels: Labels) -> bool:
+    constants = [t for t in call.inputs if t.is_floating_point() and not labels.varies(t)]
+    ends = [float(end) for tensor in constants if tensor.numel() for end in tensor.aminmax()]
+    numbers = [call[name] for name in ("other", "value") if isinstance(call[name], int | float)]
+    return any(abs(number) >= -DEEP for number in ends + numbers)

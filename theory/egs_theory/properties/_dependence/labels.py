@@ -119,3 +119,10 @@ def over(labels: Tensor, dims: Any) -> Tensor:
 
 def without(labels: Tensor, stopped: Tensor | None) -> Tensor:
     return labels if stopped is None else labels * ~stopped
+
+
+def laid(values: Tensor, rank: int, dims: tuple[int, ...]) -> Tensor:
+    """``values`` along these dimensions of a tensor with that many."""
+    sizes = dict(zip(dims, values.shape, strict=True))
+    in_order = values.permute([dims.index(dim) for dim in sorted(dims)])
+    return in_order.reshape([sizes.get(dim, 1) for dim in range(rank)])

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import permutations
+from functools import cache, reduce
+from itertools import chain, permutations
 
 import torch
 from torch import Tensor
 
+from egs_theory.properties._dependence.labels import laid
 from egs_theory.properties._running.calls import Site
-from egs_theory.properties._running.rounding import Difference, gaps, largest
+from egs_theory.properties._running.rounding import SHAKE, Difference, gaps, largest
 from egs_theory.properties._running.subject import Subject
 from egs_theory.properties._running.tape import Step, Tape, WideTape
 
-_MOST_COLUMNS = 16
+_MOST_COLUMNS, _MOST_SUSPECTS = 16, 64
 
 
 @dataclass(frozen=True)
@@ -51,55 +53,67 @@ class Leak:
         return gaps(first, second) > largest(first) * min(16 * epsilon, self.difference.share / 16)
 
 
-def entry(subject: Subject, leak: Leak, kept: Tensor) -> Site | None:
-    """The first operation whose result changes at ``kept`` positions, on the way to the output."""
-    tape = WideTape if subject.wide else Tape
+def entry(subject: Subject, leak: Leak, kept: Tensor, order: Order) -> Site | None:
+    """The first operation that changes at ``kept`` positions, in a way that reaches the output."""
+    wide = subject.wide or (leak.difference.in_float64 and leak.difference.share < 1e-4)
+    tape, epsilon = (WideTape, SHAKE) if wide else (Tape, subject.epsilon)
     before, after = (tape(lambda tensor: tensor.detach().to("cpu", copy=True)) for _ in range(2))
+    output = leak.difference.output
     subject.run(leak.inputs, before)
-    subject.run(leak.changed, after)
+    leaked, watched = subject.run(leak.changed, after)[output], order.limits[output] <= leak.cut
     twins = {step.key: step.note for step in before.steps}
-    length = kept.shape[-1]
+    nowhere = torch.tensor(False)
 
-    def is_square(step: Step) -> bool:
-        return bool(step.note.shape[-2:] == (length, length))
+    def has_a_twin(step: Step) -> bool:
+        return step.key in twins and twins[step.key].shape == step.note.shape
 
-    # Scores between all pairs of positions may change before they are masked.
-    scores_are_square = 2 * sum(map(is_square, after.steps)) < len(after.steps)
+    @cache
+    def moved(step: Step) -> Tensor:
+        return leak.moved(twins[step.key], step.note, epsilon) if has_a_twin(step) else nowhere
 
-    def is_faulty(step: Step) -> bool | None:
-        twin = twins.get(step.key)
-        if twin is None or twin.shape != step.note.shape:
-            return None
-        moved = leak.moved(twin, step.note, subject.epsilon)
-        if not moved.any():
-            return False
-        readings = [bool((each & kept).any()) for each in _by_position(moved, kept.shape)]
-        if not readings:  # It has no positions. If all of it moves, it is a summary of them.
-            return True if moved.all() else None
-        if not all(readings):
-            return False
-        return None if scores_are_square and is_square(step) and step.note.dim() > 2 else True
+    def is_summary(step: Step) -> bool:
+        return _kept_in(step.note.shape, kept) is None and bool(moved(step).any())
 
-    step = after.origin(leak.difference.output, is_faulty)
+    def wrongly_moved(step: Step) -> Tensor:
+        """Of a tensor without positions, that is known only if all of it has moved."""
+        places = _kept_in(step.note.shape, kept)
+        return moved(step).all() if places is None else moved(step) & places
+
+    def matters(step: Step) -> bool:
+        """Whether the leak changes when those places get their first values back."""
+        patched = tape(lambda _: None, {step.key: (wrongly_moved(step), twins[step.key])})
+        return bool(gaps(subject.run(leak.changed, patched)[output], leaked, watched).any())
+
+    def may_be_faulty(step: Step) -> bool:
+        return not has_a_twin(step) or is_summary(step) or bool(wrongly_moved(step).any())
+
+    trail = after.trail(output, may_be_faulty)
+    suspects = [step for step in trail if wrongly_moved(step).any()][:_MOST_SUSPECTS]
+    step = next(chain(filter(matters, suspects), filter(is_summary, trail)), None)
+    # Such a step only hands on what an earlier one has mixed.
+    while step and step.hands_on and (summaries := list(filter(is_summary, step.parents))):
+        step = summaries[0]
     return step.site if step else None
 
 
-def _by_position(moved: Tensor, shape: torch.Size) -> list[Tensor]:
-    """Which positions have moved, under each way of finding positions in this tensor."""
-    readings = []
-    for dims in permutations(range(moved.dim()), len(shape)):
-        if all(n in (1, moved.shape[dim]) for dim, n in zip(dims, shape, strict=True)):
-            front = moved.movedim(dims, tuple(range(len(dims))))
-            readings.append(front.reshape(*front.shape[: len(dims)], -1).any(-1))
-    if readings or not moved.dim():
-        return readings
-    for dim in range(moved.dim() - 1):  # The positions may be cut into chunks.
-        if moved.shape[dim] * moved.shape[dim + 1] == shape[-1]:
-            return _by_position(moved.flatten(dim, dim + 1), shape)
-    if len(moved) % shape.numel():
-        return []
-    rows = moved.reshape(len(moved), -1).any(1)  # The positions are folded into the first axis.
-    return [rows.view(-1, *shape).any(0), rows.view(*shape, -1).any(-1)]
+def _kept_in(shape: torch.Size, kept: Tensor) -> Tensor | None:
+    """The elements that are at kept positions under every way of finding positions in a shape."""
+    readings = [
+        laid(kept, len(shape), dims)
+        for dims in permutations(range(len(shape)), kept.dim())
+        if all(n in (1, shape[dim]) for dim, n in zip(dims, kept.shape, strict=True))
+    ]
+    for dim in range(len(shape) - 1) if not readings else ():  # They may be cut into chunks.
+        if shape[dim] * shape[dim + 1] == kept.shape[-1]:
+            whole = _kept_in(torch.Size([*shape[:dim], kept.shape[-1], *shape[dim + 2 :]]), kept)
+            readings += [] if whole is None else [whole.reshape(shape)]
+    if readings or not shape:
+        return reduce(torch.logical_and, readings).expand(shape) if readings else None
+    folds, rest = divmod(shape[0], kept.numel())  # They may be folded into the first axis.
+    if rest:
+        return None
+    rows = kept.flatten().repeat(folds) & kept.flatten().repeat_interleave(folds)
+    return laid(rows, len(shape), (0,)).expand(shape)
 
 
 def picture(

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from egs_theory.properties._dependence.labels import Labels, join, over
 from egs_theory.properties._running.calls import Call
-from egs_theory.properties._running.kinds import is_pointwise
+from egs_theory.properties._running.kinds import is_pointwise, keeps_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +71,7 @@ class Routing:
             return None
         if roles:
             return fact if value.dim() == 1 and _fills_its_memory(value) else None
-        rows = len(fact.labels)
-        width = value.untyped_storage().nbytes() // value.element_size() // rows
-        reach = sum((n - 1) * s for n, s in zip(value.shape[1:], value.stride()[1:], strict=True))
-        within = value.stride(0) == width and value.storage_offset() + reach < width
-        return fact if len(value) == rows and within else None
+        return fact if keeps_rows(value, len(fact.labels)) else None
 
     def _derived(self, call: Call) -> Sequence[_Fact | None]:
         labels, first = self.labels, call["self"]

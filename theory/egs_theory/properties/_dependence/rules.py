@@ -6,7 +6,7 @@ returns None for a call that it does not cover. A label may be too high, and nev
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -28,10 +28,11 @@ from egs_theory.properties._running.watch import Unfollowed
 
 Rule: TypeAlias = Callable[[Call, Labels], Tensor | list[Tensor] | None]
 RULES: dict[str, Rule] = {}
+_R = TypeVar("_R", bound=Rule)
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
-    def enter(function: Rule) -> Rule:
+def rule(names: str) -> Callable[[_R], _R]:
+    def enter(function: _R) -> _R:
         RULES.update(dict.fromkeys(names.split(), function))
         return function
 
@@ -223,7 +224,8 @@ def indexed(call: Call, labels: Labels) -> Tensor:
 
 @rule("""index_put _index_put_impl _unsafe_index_put scatter scatter_add scatter_reduce index_add
       index_copy index_fill index_reduce""")
-def placed(call: Call, labels: Labels) -> Tensor | None:
+def placed(call: Call, labels: Labels, present: Tensor | None = None) -> Tensor:
+    """``present`` labels what decides whether each row of the source is there at all."""
     target, source, pick, adds = picks_by(call)
     if "index_put" in call.name:
         masks = [i for i in tensors_in(call["indices"]) if i.dtype in (torch.bool, torch.uint8)]
@@ -239,7 +241,7 @@ def placed(call: Call, labels: Labels) -> Tensor | None:
         if call.name.startswith("index") and target.dim():
             deciding = deciding.reshape(-1, *[1] * (target.dim() - dim % target.dim() - 1))
     places = pick(torch.arange(target.numel(), device=target.device).view(target.shape))
-    arriving = labels(source)
+    arriving = labels(source) if present is None else join(labels(source), present)
     if call.name.startswith("scatter") and arriving.dim():
         arriving = arriving[tuple(map(slice, places.shape))]
     while arriving.dim() > places.dim():
@@ -249,7 +251,7 @@ def placed(call: Call, labels: Labels) -> Tensor | None:
         0, places.flatten(), arriving, "amax"
     )
     staying = labels(target).flatten()
-    if not (adds or varying):
+    if not (adds or varying) and present is None:
         staying = staying.index_fill(0, places.flatten(), CONSTANT)
     return join(staying.view(target.shape), over(landed.view(target.shape), varying))
 
@@ -367,7 +369,8 @@ def _product(left: Tensor, right: Tensor, labels: Labels) -> Tensor:
 @rule("mm bmm mv dot addmm baddbmm addmv")
 def matrix_product(call: Call, labels: Labels) -> Tensor:
     *added, left, right = call.inputs
-    result = _product(left[None] if left.dim() == 1 else left, _as_columns(right), labels)
+    columns = right[:, None] if right.dim() == 1 else right
+    result = _product(torch.atleast_2d(left), columns, labels)
     if right.dim() == 1:
         result = result[..., 0] if left.dim() > 1 else result[0, 0]
     if not added or call["beta"] == 0:
@@ -375,10 +378,6 @@ def matrix_product(call: Call, labels: Labels) -> Tensor:
     masked = labels.fixed_at(added[0], -math.inf)
     labels.assumes_finite |= masked is not None
     return without(join(result, labels(added[0])), masked)
-
-
-def _as_columns(tensor: Tensor) -> Tensor:
-    return tensor[:, None] if tensor.dim() == 1 else tensor
 
 
 @rule("linalg_solve_triangular")

@@ -92,12 +92,7 @@ class Equivalent(SelfSettling):
     def _refuted(
         self, subjects: list[Subject], inputs: list[Tensor], found: Difference, runs: Any
     ) -> Outcome:
-        by = (
-            f"by {found.size:.3g}"
-            if found.size < float("inf")
-            else "as NaN or infinity and a number"
-        )
-        reason, x = f"They differ in {found} {by}.", {"x": self.example.holding(inputs)}
+        reason, x = f"They differ in {found}.", {"x": self.example.holding(inputs)}
         if any(run.draws for run in runs):
             reason += " But they draw random numbers, which may be why. Compare them in eval mode."
             return Outcome("undecided", reason, candidate=x)
@@ -137,5 +132,5 @@ def _first_difference(
     def is_faulty(step: Step) -> bool:
         return not torch.isclose(known, step.note, rtol=tolerance, atol=0).all(1).any()
 
-    step = tapes[1].origin(found.output, is_faulty)
-    return step.site if step else None
+    trail = tapes[1].trail(found.output, is_faulty)
+    return trail[0].site if trail else None

@@ -75,6 +75,12 @@ class Fingerprints(Proof):
             self._early = self._evaluate(call)
 
     def after(self, call: Call) -> None:
+        if call.op is torch.ops.aten.mul.Tensor and sum(t.is_complex() for t in call.inputs) == 2:
+            pairs = (self._number(torch.view_as_real(z)).unbind(-1) for z in call.args)
+            (a, b), (c, d) = pairs  # As in rotary embeddings
+            product = torch.stack([a * c - b * d, a * d + b * c], -1) % self.field.prime
+            self._write(torch.view_as_real(call.out), product)
+            return
         results = self._early if call.in_place else self._evaluate(call)
         for tensor, result in zip(call.outputs, results, strict=True):
             self._write(tensor, result)
@@ -137,7 +143,7 @@ class Fingerprints(Proof):
             if _loses_nothing(source.dtype, out.dtype):
                 return self.of(source)
             return field.unknown(("cast", out.dtype), number(source))
-        if name in ("zero", "fill") and not self.varies_among(call.inputs[1:]):
+        if name in ("zero", "fill") and not self._any_varies(call.inputs[1:]):
             return self.of(torch.full((), call["value"] or 0, dtype=out.dtype))
         if name in ("where", "masked_fill"):
             condition, then = (
@@ -213,7 +219,7 @@ class Fingerprints(Proof):
         named = {name: value for name, value in call.named.items() if name not in call.outs}
         indices = {name: named[name] for name in ("index", "indices") if name in named}
         data = list(tensors_in([value for name, value in named.items() if name not in indices]))
-        if self.varies_among(list(tensors_in(indices))):
+        if self._any_varies(tensors_in(indices)):
             return None
         if not all(_loses_nothing(tensor.dtype, call.out.dtype) for tensor in data):
             return None
@@ -222,9 +228,6 @@ class Fingerprints(Proof):
         if "value" in named:
             named["value"] = float(self.of(torch.full((), named["value"], dtype=call.out.dtype)))
         return getattr(torch.ops.aten, call.name)(**named).long()  # type: ignore[no-any-return]
-
-    def varies_among(self, tensors: list[Tensor]) -> bool:
-        return any(tensor in self.shadows for tensor in tensors)
 
     def returned(self, outputs: list[Tensor]) -> None:
         super().returned(outputs)

@@ -41,9 +41,15 @@ def is_plain(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not (wraps or tensor.is_nested or tensor.is_quantized)
 
 
-def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The tensor that operations are given, under ``vmap``."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
+    tensor = unwrapped(tensor)
     return tensor.untyped_storage() if is_plain(tensor) else None
 
 

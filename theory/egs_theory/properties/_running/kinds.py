@@ -39,6 +39,14 @@ def is_pointwise(call: Call) -> bool:
     )
 
 
+def keeps_rows(tensor: Tensor, rows: int) -> bool:
+    """Whether it has that many rows, each within the same one of as many parts of its memory."""
+    width = tensor.untyped_storage().nbytes() // tensor.element_size() // rows
+    steps = zip(tensor.shape[1:], tensor.stride()[1:], strict=True)
+    reach = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    return bool(tensor.shape[:1] == (rows,) and tensor.stride(0) == width and reach < width)
+
+
 class Placing(NamedTuple):
     """A write by index. ``pick`` reads, from a tensor shaped like the target, the same places."""
 

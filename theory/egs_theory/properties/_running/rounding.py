@@ -56,8 +56,7 @@ class Wide(Watch):
         dtype = first.dtype if first is not None and first.is_floating_point() else torch.float64
 
         def prepared(tensor: Tensor) -> Tensor:
-            target = tensor is first or any(tensor is call[name] for name in call.outs)
-            if target or not is_plain(tensor):
+            if any(tensor is target for target in call.written) or not is_plain(tensor):
                 return tensor
             tensor = _widened(tensor)
             if self.seed and call.name not in _EXACT and tensor.dtype in _WIDE:
@@ -141,7 +140,12 @@ class Difference:
 
     def __str__(self) -> str:
         name = f"output {self.output}" if self.output else "the output"
-        return name + f" at {list(self.index)}" * bool(self.index)
+        by = (
+            f"by {self.size:.3g}"
+            if self.size < math.inf
+            else "between a number and NaN or infinity"
+        )
+        return f"{name} at {list(self.index)} {by}" if self.index else f"{name} {by}"
 
 
 def real_difference(

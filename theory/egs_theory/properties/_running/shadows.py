@@ -26,14 +26,10 @@ class Shadows:
         if tensor not in self or not tensor.numel():
             return torch.zeros((), dtype=self.dtype, device=tensor.device).expand(tensor.shape)
         flat, width = self._flat[tensor.untyped_storage()], tensor.element_size()
-        if len(flat) != _capacity(tensor):
-            flat = self.reinterpreted(flat, tensor.untyped_storage().nbytes(), width)
+        if len(flat) != _capacity(tensor):  # As when pairs of reals are read as complex numbers
+            by_byte = flat.repeat_interleave(tensor.untyped_storage().nbytes() // len(flat))
+            flat = by_byte.view(-1, width).amax(1)
         return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-    def reinterpreted(self, flat: Tensor, size: int, width: int) -> Tensor:
-        """For memory that is read as another type, such as pairs of reals as complex numbers."""
-        by_byte = flat.repeat_interleave(size // len(flat))
-        return by_byte.view(size // width, width).amax(1)
 
     def write(self, tensor: Tensor, values: Tensor) -> None:
         storage, capacity = tensor.untyped_storage(), _capacity(tensor)

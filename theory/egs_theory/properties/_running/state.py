@@ -42,7 +42,7 @@ class State:
         self._saved[id(value)] = value
         return new
 
-    def save_module(self, root: nn.Module, _: Any = None) -> None:
+    def save_module(self, root: nn.Module) -> None:
         if id(root) in self._saved:
             return
         for module in filter(self._is_new, root.modules()):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves_with_path, tree_unflatten
 
 from egs_theory._engine import ClaimError
 from egs_theory.properties._running.calls import is_plain, storage_of
@@ -25,7 +25,8 @@ class Example:
     """A tensor, or a tuple or dict of them. Anything else in it is passed along as it is."""
 
     def __init__(self, x: Any) -> None:
-        self._leaves, self._layout = tree_flatten(dict(x) if isinstance(x, Mapping) else x)
+        x = dict(x) if isinstance(x, Mapping) else x
+        self._leaves, self._layout = tree_flatten(x)
         self.tensors = [leaf.detach().clone() for leaf in self._leaves if isinstance(leaf, Tensor)]
         if not self.tensors:
             raise ClaimError(f"x must be a tensor, or a tuple or dict of tensors, not {_kind(x)}.")
@@ -33,6 +34,9 @@ class Example:
             raise ClaimError("Each example input must be a dense tensor with some values in it.")
         if any(tensor.is_complex() for tensor in self.tensors):
             raise ClaimError("Give a complex input as its real and imaginary parts.")
+        paths = [path for path, leaf in tree_leaves_with_path(x) if isinstance(leaf, Tensor)]
+        names = [str(getattr(path[-1], "key", "")) if path else "" for path in paths]
+        self.masks = {n: name for n, name in enumerate(names) if name.endswith("mask")}
 
     def holding(self, tensors: list[Tensor]) -> Any:
         """The example's own form, around other tensors."""

@@ -67,13 +67,12 @@ def _has_a_catching_clause(steps: list[dis.Instruction]) -> bool:
 
 
 @contextmanager
-def scripts_read(end: Callable[[str], None]) -> Iterator[None]:
-    """TorchScript's ``tolist`` is no operation, so it is looked for in each script that runs."""
+def scripts_read(reader: Callable[[str], None]) -> Iterator[None]:
+    """Gives ``reader`` the graph of each TorchScript function that runs."""
 
     def reading(call: Any) -> Any:
         def read(script: Any, *args: Any, **kwargs: Any) -> Any:
-            if "prim::tolist" in str(script.inlined_graph):
-                end("TorchScript reads a tensor by tolist")
+            reader(str(script.inlined_graph))
             return call(script, *args, **kwargs)
 
         return read

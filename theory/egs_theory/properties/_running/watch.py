@@ -10,6 +10,7 @@ from weakref import WeakSet, ref
 
 import torch
 from torch import Tensor
+from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 
 from egs_theory._engine.tracing.operations import Mode
@@ -23,14 +24,18 @@ from egs_theory.properties._running.calls import (
     is_plain,
     storage_of,
     tensors_in,
+    unwrapped,
     words,
 )
 from egs_theory.properties._running.state import State, other_randomness
+from egs_theory.properties._running.steps import in_steps, is_flex_attention
 from egs_theory.properties._running.unseen import errors_are_caught, may_be_refused, scripts_read
 
 
 class Watch(Mode):
     """Saves what the run overwrites, and knows which memory the inputs may have reached."""
+
+    supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,6 +68,11 @@ class Watch(Mode):
         return storage_of(tensor) in self.varying
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, HigherOrderOperator):
+            if not is_flex_attention(op):
+                raise NotImplementedError(op.name())
+            with self:
+                return in_steps(op, args, kwargs or {})
         with torch._C.DisableTorchFunction():
             if _is_composite(op):  # These come here whole only when autograd is bypassed.
                 with self:
@@ -163,7 +173,8 @@ class Proof(Watch):
         super().__init__()
         self.ended: str | None = None
         self.site: Site | None = None
-        self.compiled = False
+        self.compiled = self.scripted = False
+        self.function: str | None = None  # The torch function that Python is calling
         self.asks_for_gradients = False  # Whether the code asks if they are on
         self.read: set[int] = set()  # The tensors that operations got in the present torch call
 
@@ -174,7 +185,7 @@ class Proof(Watch):
     @contextmanager
     def watching(self, state: State, inputs: list[Tensor]) -> Iterator[None]:
         before, profiled = other_randomness(), sys.getprofile() is not None
-        with super().watching(state, inputs), _PythonGuard(self), scripts_read(self.end):
+        with super().watching(state, inputs), _PythonGuard(self), scripts_read(self._script):
             try:
                 if not profiled:
                     sys.setprofile(self._notice)
@@ -184,6 +195,11 @@ class Proof(Watch):
                     sys.setprofile(None)
         if other_randomness() != before or state.drew_privately():
             self.end("the code draws random numbers outside torch", here=False)
+
+    def _script(self, graph: str) -> None:
+        self.scripted = True
+        if "prim::tolist" in graph:  # It is no operation.
+            self.end("TorchScript reads a tensor by tolist")
 
     def _notice(self, frame: FrameType, event: str, function: Any) -> None:
         """A C++ extension can read a tensor's memory with no word to torch."""
@@ -244,6 +260,9 @@ class Proof(Watch):
     def after(self, call: Call) -> None:
         """The same once it has run, but not for a view."""
 
+    def called(self, name: str, arguments: Any, result: Any) -> None:
+        """Called for each torch function or attribute that Python has used."""
+
     def returned(self, outputs: list[Tensor]) -> None:
         # What was there before the run is still there after it.
         vanished = any(storage() is None for storage in self.found.values())
@@ -277,7 +296,6 @@ _METADATA = words(
     expand_as reshape_as"""
 )
 _ASK = {"_nested_tensor_from_mask_left_aligned"}  # Of its first tensor it reads only the shape.
-_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
 class _PythonGuard(TorchFunctionMode):
@@ -293,37 +311,28 @@ class _PythonGuard(TorchFunctionMode):
             self.proof.end("the code runs a backward pass of its own")
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "")
-        if self.proof.ended or name in _METADATA or (name[:3] == "is_" and name != "is_nonzero"):
+        if is_flex_attention(func):
+            with self:  # It runs functions of the user's.
+                return in_steps(func, args, kwargs)
+        if self.proof.ended:
             return func(*args, **kwargs)
+        harmless = name in _METADATA or (name[:3] == "is_" and name != "is_nonzero")
+        self.proof.function = name
+        result = func(*args, **kwargs) if harmless else self._call(func, name, args, kwargs)
+        self.proof.function = None
+        self.proof.called(name, (args, kwargs), result)
+        return result
+
+    def _call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         given = [t for t in tensors_in((args, kwargs)) if storage_of(t) in self.proof.varying]
         self.proof.read.clear()
-        result = _call_in_steps(func, name, args, kwargs)
+        result = in_steps(func, args, kwargs)
         with torch._C._DisableTorchDispatch():
             if _only_tensors(result) or name in _ASK:
                 # A call that changes nothing may hand its argument back unread, unlike ``apply_``.
                 unread = () if name.endswith("_") else map(id, tensors_in(result))
                 accounted = self.proof.read.union(unread)
-                given = [tensor for tensor in given if id(tensor) not in accounted]
+                given = [t for t in given if accounted.isdisjoint([id(t), id(unwrapped(t))])]
             if any(map(self.proof.varies, given)):
                 self.proof.end(f"a value that depends on the inputs reaches Python, by {name}")
         return result
-
-
-def _call_in_steps(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Take torch's plain route where its usual one is a closed box, or looks at the values."""
-    if name == "one_hot":
-        named = dict(zip(("input", "num_classes"), args, strict=False)) | kwargs
-        if isinstance(classes := named.get("num_classes"), int) and classes > 0:
-            labels = named["input"]
-            return (labels[..., None] == torch.arange(classes, device=labels.device)).long()
-    if name in _RECURRENT:
-        backends: Any = torch.backends.mkldnn, torch.backends.cudnn
-        enabled = [backend.enabled for backend in backends]
-        try:
-            for backend in backends:
-                backend.enabled = False
-            return func(*args, **kwargs)
-        finally:
-            for backend, was in zip(backends, enabled, strict=True):
-                backend.enabled = was
-    return func(*args, **kwargs)
