@@ -230,5 +230,12 @@ def test_a_timm_model_is_saved_whole(cli, repair, predict, out, tmp_path):
     assert loaded.conv1[0].weight.equal(network.conv1[0].weight)
     assert loaded.pretrained_cfg["label_names"] == ["dog", "cat"]
     assert predict(tmp_path / "0.png", tmp_path / "1.png").argmax(1).tolist() == [1, 0]
+    assert "--new-data" in cli("evaluate", out, "--data", table).refusal  # It was fitted on these.
     assert "holds the original" in repair(out, "--data", table).refusal
     assert cli("repair", out, "--data", table, "--out", tmp_path / "again").code == 0
+
+    splits = ["split", *["train"] * 6, *["val"] * 28, *["test"] * 6]
+    table.write_text("\n".join(map(",".join, zip(lines, splits, strict=True))))
+    assert repair(model, "--data", table, "--classes", "dog,cat", "--split", "val").code == 0
+    scored = cli("evaluate", out, "--data", table, "--json").json
+    assert ("val" in scored, scored["test"]["count"]) == (False, 6)

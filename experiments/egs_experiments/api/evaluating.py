@@ -152,7 +152,8 @@ def _of_model(
         arguments.reader(recipe, given), recipe.data.options, Path(source), trained_on
     )
     dataset = known.dataset
-    if not trained_on and classifiers.is_repair(source):  # Its head was fitted on some table.
+    fitted_on = classifiers.repaired_on(source)
+    if fitted_on and not trained_on:
         known = known._replace(is_unsure=not dataset.states_splits)
     present = [name for name, split in dataset.splits.items() if len(split)]
     probe = dataset.splits[min(present, key=("val", "train", "test").index)]
@@ -162,6 +163,9 @@ def _of_model(
     named = tuple(match.classes[place] if place >= 0 else name for name, place in pairs)
     dataset = _with_classes(replace(dataset, classes=named, label_numbers=()), match.classes)
     dataset, pooled, notes = _held_out(known, dataset, new_data)
+    if fitted_on == "val" and not new_data:
+        dataset = replace(dataset, splits={k: v for k, v in dataset.splits.items() if k != "val"})
+        notes.append("The repair was fitted on validation rows, so none is scored.")
     notes = [*getattr(model, "notes", ()), *match.notes, *notes]
     order_setting = "--classes" if match.is_in_doubt else ""
     return _Task(model, recipe, dataset, notes, pooled, order_setting=order_setting)

@@ -77,8 +77,10 @@ def training_fingerprint(model: Predictor | Foreign, source: str) -> str | None:
     return None
 
 
-def is_repair(source: str) -> bool:
-    return (Path(source).expanduser() / "repair.json").is_file()
+def repaired_on(source: str) -> str | None:
+    """The split on which a repair's head was fitted. Any other model has none."""
+    path = Path(source).expanduser() / "repair.json"
+    return str(files.read_json(path, "repair").get("split")) if path.is_file() else None
 
 
 def pixel_range(model: Predictor | Foreign, source: str) -> tuple[float, float] | None:
