@@ -15,6 +15,10 @@ DataOption = Annotated[
     Path | None, typer.Option("--data", metavar="PATH", help="The data set's folder or file.")
 ]
 DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
+ImagesOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="For features: the folder in which 'names' are images."),
+]
 RuleOption = Annotated[
     str | None, typer.Option(help="Use the weights of another of the recipe's selection rules.")
 ]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from egs.io.outputs import Output
-from egs_cli._options import ClassesOption, DataOption, DeviceOption, RuleOption
+from egs_cli._options import ClassesOption, DataOption, DeviceOption, ImagesOption, RuleOption
 from egs_cli._output import JsonFlag, Overrides, console, print_json, writing
 from egs_cli._progress import progress_bar
 
@@ -30,10 +30,18 @@ def diagnose(
         ),
     ] = "",
     classes: ClassesOption = "",
-    images: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="For features: the folder in which 'names' are images."),
-    ] = None,
+    check_order: Annotated[
+        bool,
+        typer.Option(
+            help="Stop if the classes seem to be out of order. Turn it off only for rows that "
+            "were chosen to mislead the model."
+        ),
+    ] = True,
+    images: ImagesOption = None,
+    occlusions: Annotated[
+        int,
+        typer.Option(min=0, help="The most inputs to try with a region or a word removed."),
+    ] = 1200,
     alpha: Annotated[
         float, typer.Option(help="The chance of confirming anything if errors are random.")
     ] = 0.05,
@@ -61,7 +69,17 @@ def diagnose(
         splits = diagnosing.choose_splits(opened, _names(split.lower()))
         with writing(output) as folder:
             report = diagnosing.diagnose_source(
-                opened, splits, folder, source, images, alpha=alpha, min_gap=min_gap, seed=seed
+                opened,
+                splits,
+                folder,
+                source,
+                images,
+                check_order=check_order,
+                occlusions=occlusions,
+                device=device,
+                alpha=alpha,
+                min_gap=min_gap,
+                seed=seed,
             )
     if as_json:
         print_json({**report.as_dict(), "files": [str(path) for path in paths]})
@@ -73,7 +91,9 @@ def diagnose(
             "\nThe test rows helped to find these slices, so they cannot test a repair of them.",
             soft_wrap=True,
         )
-    console.print(f"\nOpen {paths[0]} to see the slices. {paths[2]} lists them.", soft_wrap=True)
+    console.print(
+        f"\nOpen {paths[0]} to see examples. {paths[2]} lists each row's slices.", soft_wrap=True
+    )
 
 
 def _names(text: str) -> list[str]:

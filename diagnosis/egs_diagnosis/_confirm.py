@@ -8,7 +8,7 @@ from egs_diagnosis._arrays import Codes, Mask, Reals
 from egs_diagnosis._boundary import is_only_the_edge
 from egs_diagnosis._findings import ClassSummary, Slice, Verdict
 from egs_diagnosis._rows import Rows
-from egs_diagnosis._space import project
+from egs_diagnosis._space import Space, project
 from egs_diagnosis._statistics import Flags, holm
 from egs_diagnosis._traits import Describer
 from egs_diagnosis.rule import SliceRule
@@ -16,10 +16,12 @@ from egs_diagnosis.rule import SliceRule
 _SHOWN = 8
 # The search needs about this many members to place a slice, however powerful the test is.
 _FEWEST_MEMBERS = 15
+_MARKED = 0.5  # A column or word that is so much commoner in a slice shows that it is a group.
 
 
 def judge(
     rows: Rows,
+    space: Space,
     confirming: Mask,
     rules: Sequence[SliceRule],
     describer: Describer,
@@ -27,10 +29,10 @@ def judge(
     min_gap: float,
 ) -> tuple[Slice, ...]:
     """The confirmed slices, then the others, each lot from the least accurate."""
-    trials = [_Trial(rows, confirming, rule) for rule in rules]
+    trials = [_Trial(rows, space, confirming, rule, describer) for rule in rules]
     corrected = holm(np.array([trial.p_value for trial in trials]))
     slices = [
-        trial.as_slice(float(p_value), trial.verdict(p_value <= alpha, min_gap), describer)
+        trial.as_slice(float(p_value), trial.verdict(p_value <= alpha, min_gap))
         for trial, p_value in zip(trials, corrected, strict=True)
         if trial.is_testable
     ]
@@ -51,8 +53,10 @@ def summarise_classes(rows: Rows, confirming: Mask, level: float) -> tuple[Class
 
 
 class _Trial:
-    def __init__(self, rows: Rows, confirming: Mask, rule: SliceRule) -> None:
-        self._rows, self._confirming, self._rule = rows, confirming, rule
+    def __init__(
+        self, rows: Rows, space: Space, confirming: Mask, rule: SliceRule, describer: Describer
+    ) -> None:
+        self._rows, self._space, self._confirming, self._rule = rows, space, confirming, rule
         self._own = np.flatnonzero(rows.labels == rule.label)
         self._scores = project(rows.features, self._own, rule.weight) + rule.bias
         tested = self._own[confirming[self._own]]
@@ -63,17 +67,23 @@ class _Trial:
         self._rival = int(np.bincount(mistakes).argmax()) if len(mistakes) else None
         self.is_testable = self._inside.any() and not self._inside.all()
         self.p_value = self._flags.excess_p_value(self._inside)
+        self._traits, self._words = (
+            describe(self._own, self._scores > 0) if self.is_testable else ()
+            for describe in (describer.traits, describer.words)
+        )
 
     def verdict(self, is_significant: bool, min_gap: float) -> Verdict:
         if not is_significant or self._rival is None:
             return "unconfirmed"
         if self._errors[self._inside].mean() - self._errors[~self._inside].mean() < min_gap:
             return "slight"
-        if is_only_the_edge(self._rows, self._confirming, self._rule, self._rival):
+        if any(each.share - each.rest_share >= _MARKED for each in self._traits + self._words):
+            return "confirmed"
+        if is_only_the_edge(self._rows, self._space, self._confirming, self._rule, self._rival):
             return "edge"
         return "confirmed"
 
-    def as_slice(self, p_value: float, verdict: Verdict, describer: Describer) -> Slice:
+    def as_slice(self, p_value: float, verdict: Verdict) -> Slice:
         own, inside = self._own, self._scores > 0
         members = np.zeros(len(self._rows.labels), dtype=bool)
         members[own[inside]] = True
@@ -89,8 +99,8 @@ class _Trial:
             rest_accuracy=float(1 - self._errors[~self._inside].mean()),
             mistaken_for=self._rival,
             p_value=p_value,
-            traits=describer.traits(own, inside),
-            words=describer.words(own, inside),
+            traits=self._traits,
+            words=self._words,
             typical=_typical(own[inside], self._scores[inside], self._rows),
             others=_typical(own[~inside], -self._scores[~inside], self._rows),
             members=members,

@@ -1,6 +1,6 @@
 """``diagnose``: search one half of the rows for slices, and judge them on the other."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,18 +10,23 @@ from torch import nn
 
 from egs.io import InputError
 from egs.io.arrays import as_array, as_rows, check_column
+from egs_diagnosis import occlusion
 from egs_diagnosis._arrays import Mask, check_probabilities, check_seed
 from egs_diagnosis._confirm import judge, summarise_classes
 from egs_diagnosis._findings import ClassSummary, Slice
+from egs_diagnosis._portraits import portray
 from egs_diagnosis._report import Diagnosis
 from egs_diagnosis._rows import Rows
 from egs_diagnosis._search import FEWEST_CLASS_ROWS, propose
+from egs_diagnosis._space import Space
 from egs_diagnosis._traits import Describer
 from egs_diagnosis._wording import is_shown
-from egs_diagnosis.adapter.embedding import read
+from egs_diagnosis.adapter.embedding import Reading, read
 from egs_diagnosis.adapter.pictures import Album
 from egs_diagnosis.labels import labelled, left_out, require_order
 from egs_diagnosis.rule import Witness
+
+_TEXTS_IN_A_BATCH = 16
 
 
 def diagnose(
@@ -35,6 +40,8 @@ def diagnose(
     check_order: bool = True,
     columns: Mapping[str, Any] | None = None,
     texts: Sequence[str] | None = None,
+    encode: Callable[[list[str]], Any] | None = None,
+    occlusions: int = occlusion.RUNS,
     alpha: float = 0.05,
     min_gap: float = 0.05,
     seed: int = 0,
@@ -57,6 +64,10 @@ def diagnose(
             classes. Turn it off only for rows that were chosen to mislead the model.
         columns: Other facts about each row, by name. They only describe the slices.
         texts: Each row's text, from which a slice's distinctive words are drawn.
+        encode: Turns a list of ``texts`` into a batch of the model's inputs, so that words can
+            be removed from them.
+        occlusions: The most inputs to run the model on with a region or a word removed, to
+            see what its answers rest on.
         alpha: The chance of confirming anything if errors have nothing to do with the features.
         min_gap: How far below the rest of its class a confirmed slice's accuracy must be.
         seed: Decides the halves. Trying seeds until something is confirmed voids ``alpha``.
@@ -66,6 +77,10 @@ def diagnose(
         raise InputError(f"alpha must be between 0 and 1, but got {alpha!r}.")
     if not 0 <= min_gap < 1:
         raise InputError(f"min_gap must be a share from 0 to below 1, but got {min_gap!r}.")
+    if not isinstance(occlusions, int) or occlusions < 0:
+        raise InputError(f"occlusions must be a whole number from 0, but got {occlusions!r}.")
+    if encode is not None and (texts is None or not isinstance(features, nn.Module)):
+        raise InputError("encode needs the model and the texts: diagnose(model, loader, texts=…).")
     notes: list[str] = []
     reading, loader, album = None, labels, Album()
     if isinstance(features, nn.Module):
@@ -99,17 +114,16 @@ def diagnose(
     confirming = rows.confirming_half(seed)
     _require_a_class_to_search(rows, ~confirming)
 
-    rules = propose(rows, ~confirming, seed)
+    space = Space.fit(rows.features, rows.labels, np.flatnonzero(~confirming), seed)
+    rules = propose(rows, space, ~confirming, seed)
     by_class = summarise_classes(rows, confirming, alpha / (len(rules) + 1))
     witness = Witness.of(rows.features, rows.probabilities)
     slices = tuple(
         _among_all(kept, replace(each, rule=replace(each.rule, witness=witness)))
-        for each in judge(rows, confirming, rules, describer, alpha, min_gap)
+        for each in judge(rows, space, confirming, rules, describer, alpha, min_gap)
     )
     predictions = probabilities.argmax(1)
-    shown = {row for each in slices if is_shown(each) for row in (*each.typical, *each.others)}
-    answers = [(row, int(predictions[row])) for row in sorted(shown)]
-    return Diagnosis(
+    report = Diagnosis(
         slices=slices,
         classes=rows.classes,
         by_class=by_class,
@@ -122,8 +136,45 @@ def diagnose(
         predictions=predictions,
         confirming=_spread(kept, confirming, False),
         texts=describer.texts,
-        pictures=album.pictures(reading, loader, answers) if reading else {},
+        portraits=portray(rows, by_class, describer, np.flatnonzero(kept), seed),
     )
+    if reading is None:
+        return report
+    report = _with_pictures(report, reading, loader, album, occlusions)
+    return _without_words(report, reading, encode, occlusions) if encode else report
+
+
+def _with_pictures(
+    report: Diagnosis, reading: Reading, loader: Any, album: Album, runs: int
+) -> Diagnosis:
+    """The images that the page shows, if the model reads any, and what covering them does."""
+    answers: dict[int, int | None] = dict.fromkeys(occlusion.example_images(report))
+    for found in filter(is_shown, report.slices):
+        answers |= {row: int(report.predictions[row]) for row in (*found.typical, *found.others)}
+    pictures = album.pictures(reading, loader, answers)
+    report = replace(report, pictures=pictures)
+    if not pictures:
+        return report
+    images = {row: picture.image for row, picture in pictures.items()}
+    try:
+        return occlusion.cover_regions(
+            report, images.get, lambda x: reading.predict(x, len(x)), runs
+        )
+    except InputError:
+        note = "The model does not run on an image alone, so no regions were covered."
+        return replace(report, notes=(*report.notes, note))
+
+
+def _without_words(
+    report: Diagnosis, reading: Reading, encode: Callable[[list[str]], Any], runs: int
+) -> Diagnosis:
+    def predict(parts: list[list[str]]) -> Any:
+        starts = range(0, len(parts), _TEXTS_IN_A_BATCH)
+        batches = ([text for (text,) in parts[at : at + _TEXTS_IN_A_BATCH]] for at in starts)
+        return np.concatenate([reading.predict(encode(each), len(each)) for each in batches])
+
+    texts = report.texts or ()
+    return occlusion.remove_words(report, lambda row: [texts[row]], predict, runs)
 
 
 def _only(kept: Mask, values: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from egs_diagnosis._arrays import Codes, Mask
+from egs_diagnosis._arrays import Codes, Mask, Reals
 from egs_diagnosis.adapter.pictures import Picture
 from egs_diagnosis.rule import SliceRule
 
@@ -69,6 +69,49 @@ class ClassSummary:
     could_miss: float
 
 
+@dataclass(frozen=True)
+class Portrait:
+    """``examples`` are random rows of a class that the model gets right.
+
+    ``traits`` and ``words`` set the rows that it takes for this class apart from all the others.
+    """
+
+    label: int
+    examples: tuple[int, ...]
+    traits: tuple[Trait, ...]
+    words: tuple[Trait, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Removal:
+    """The probability of the model's answer, with and without what matters most to it."""
+
+    before: float
+    after: float
+    changed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class CoveredImage(Removal):
+    """On a grid: the fall in log-odds when a cell is covered, and the cells that gave ``after``."""
+
+    falls: Reals
+    region: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class ShortenedText(Removal):
+    """The fall in log-odds without each word, and the words without which the answer changes."""
+
+    falls: Mapping[str, float]
+    changing: frozenset[str]
+
+    @property
+    def word(self) -> str:
+        """The one that gave ``after``."""
+        return max(self.falls, key=self.falls.__getitem__)
+
+
 @dataclass(frozen=True, eq=False)
 class Findings:
     """The fields of a ``Diagnosis``, from which its sentences and its page are written."""
@@ -88,6 +131,11 @@ class Findings:
     pictures: Mapping[int, Picture] = field(default_factory=dict, repr=False)
     source: str = ""
     splits: tuple[str, ...] = ()
+    portraits: tuple[Portrait, ...] = field(default=(), repr=False)
+    removals: Mapping[int, Removal] = field(default_factory=dict, repr=False)
+
+    def removals_of(self, portrait: Portrait) -> list[Removal]:
+        return [self.removals[row] for row in portrait.examples if row in self.removals]
 
     @property
     def labelled(self) -> int:

@@ -1,10 +1,8 @@
-"""A diagnosis as one HTML page, with each slice's typical members beside the rest of its class."""
+"""A diagnosis as one HTML page: the classes side by side, and each slice beside its class."""
 
-import base64
-import io
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,19 +11,14 @@ from PIL import Image
 from egs.io import InputError, pages
 from egs.io.arrays import as_array
 from egs_diagnosis import _wording
-from egs_diagnosis._findings import Findings, Slice
+from egs_diagnosis._arrays import Mask, Reals
+from egs_diagnosis._findings import CoveredImage, Findings, Portrait, ShortenedText
+from egs_diagnosis.examples import address, shortened, thumbnail
 
 _THUMBNAIL = 192
 _LONGEST_TEXT = 400
-
-
-class _Example(NamedTuple):
-    name: str
-    answer: str
-    is_right: bool
-    picture: str | None
-    heat: str | None
-    text: list[tuple[str, bool]] | None  # each piece, and whether it is a distinctive word
+_OF_A_CLASS = 8
+_DIMMED = 0.4  # the brightness of what lies outside a covered region
 
 
 def render(
@@ -37,64 +30,78 @@ def render(
     if names is not None and len(names) != len(report.labels):
         raise InputError(f"names must hold one name for each of the {len(report.labels):,} rows.")
 
-    def example(row: int, found: Slice) -> _Example:
-        answer = int(report.predictions[row])
+    def picture(row: int) -> Image.Image | None:
         image = None if images is None else images(row)
-        picture = None if image is None else _thumbnail(image)
-        evidence = heat(row, answer) if picture and heat else None
-        return _Example(
-            name=f"row {row}" if names is None else str(names[row]),
-            answer=report.classes[answer],
-            is_right=answer == found.label,
-            picture=_address(picture) if picture else None,
-            heat=_address(_overlay(picture, evidence))
-            if picture and evidence is not None
-            else None,
-            text=None if report.texts is None else _marked(report.texts[row], found),
-        )
+        return None if image is None else thumbnail(image, _THUMBNAIL)
 
-    shown = [
-        {
-            "number": number,
-            "found": found,
-            "members": [example(row, found) for row in found.typical],
-            "others": [example(row, found) for row in found.others],
+    def example(row: int, seen: Image.Image | None, marked: Container[str]) -> dict[str, Any]:
+        return {
+            "name": f"row {row}" if names is None else str(names[row]),
+            "answer": report.classes[report.predictions[row]],
+            "is_right": report.predictions[row] == report.labels[row],
+            "picture": seen and address(seen),
+            "text": None if report.texts is None else _marked(report.texts[row], marked),
         }
-        for number, found in enumerate(report.slices, 1)
-        if _wording.is_shown(found)
+
+    def of_slice(row: int, words: Container[str]) -> dict[str, Any]:
+        seen = picture(row)
+        evidence = heat(row, int(report.predictions[row])) if seen and heat else None
+        mapped = address(_overlay(seen, evidence)) if seen and evidence is not None else None
+        return example(row, seen, words) | {"heat": mapped}
+
+    def of_class(row: int, portrait: Portrait) -> dict[str, Any]:
+        seen, removal = picture(row), report.removals.get(row)
+        words, region = {word.value for word in portrait.words}, None
+        if isinstance(removal, ShortenedText):
+            words = {removal.word}
+        elif isinstance(removal, CoveredImage) and seen:
+            region = address(_spotlight(seen, removal.region))
+        return example(row, seen, words) | {"removal": removal, "region": region}
+
+    maps = _mean_maps(report)
+    classes = [
+        {
+            "portrait": portrait,
+            "examples": [of_class(row, portrait) for row in _rows_to_show(report, portrait)],
+            "map": maps.get(portrait.label),
+        }
+        for portrait in report.portraits
     ]
-    page = pages.render("egs_diagnosis", "diagnosis.html", report=report, shown=shown, say=_wording)
+    shown = []
+    for number, found in enumerate(report.slices, 1):
+        if _wording.is_shown(found):
+            words = {word.value for word in found.words}
+            sides = ([of_slice(row, words) for row in e] for e in (found.typical, found.others))
+            shown.append((number, found, *sides))
+    page = pages.render(
+        "egs_diagnosis", "diagnosis.html", report=report, classes=classes, shown=shown, say=_wording
+    )
     # A file's name need not be UTF-8, and the page must be.
     return page.encode(errors="replace").decode()
 
 
-def _thumbnail(image: Any) -> Image.Image:
-    picture = (image if isinstance(image, Image.Image) else _from_array(image)).convert("RGB")
-    scale = _THUMBNAIL / max(picture.size)
-    if scale >= 1:
-        return picture
-    return picture.resize(
-        (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
-    )
+def _rows_to_show(report: Findings, portrait: Portrait) -> Sequence[int]:
+    tried = [row for row in portrait.examples if row in report.removals]
+    return (tried or portrait.examples)[:_OF_A_CLASS]
 
 
-def _from_array(image: Any) -> Image.Image:
-    pixels = as_array("An image", image)
-    if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] not in (1, 3):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[..., 0]
-    if (
-        pixels.shape[2:] not in ((), (3,), (4,))
-        or pixels.ndim < 2
-        or pixels.dtype.kind not in "fiub"
-    ):
-        raise InputError(f"images(row) must give one grey or RGB image, not shape {pixels.shape}.")
-    if pixels.dtype != np.uint8:
-        # A normalised image no longer says what its range was.
-        low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
-        pixels = (255 * (pixels.astype(np.float32) - low) / (high - low)).astype(np.uint8)
-    return Image.fromarray(pixels)
+def _mean_maps(report: Findings) -> dict[int, str]:
+    """Where covering lowers the answer on average. They share a scale, so faint ones stay so."""
+    means: dict[int, Reals] = {}
+    for portrait in report.portraits:
+        if covered := [e for e in report.removals_of(portrait) if isinstance(e, CoveredImage)]:
+            means[portrait.label] = np.mean([each.falls for each in covered], axis=0).clip(min=0)
+    top = max([1.0, *(each.max() for each in means.values())])
+    colours = {
+        k: colormaps["inferno"](each / top, bytes=True)[..., :3] for k, each in means.items()
+    }
+    return {k: address(thumbnail(Image.fromarray(each), _THUMBNAIL)) for k, each in colours.items()}
+
+
+def _spotlight(picture: Image.Image, region: Mask) -> Image.Image:
+    mask = Image.fromarray(region).resize(picture.size, Image.Resampling.NEAREST)
+    dimmed = picture.convert("L").point(lambda value: _DIMMED * value).convert("RGB")
+    return Image.composite(picture, dimmed, mask)
 
 
 def _overlay(picture: Image.Image, evidence: Any) -> Image.Image:
@@ -107,14 +114,7 @@ def _overlay(picture: Image.Image, evidence: Any) -> Image.Image:
     return Image.blend(picture.convert("L").convert("RGB"), colours, 0.55)
 
 
-def _address(picture: Image.Image) -> str:
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _marked(text: str, found: Slice) -> list[tuple[str, bool]]:
-    distinctive = {word.value for word in found.words}
-    shortened = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
-    pieces = re.split(f"({_wording.WORD})", shortened)
-    return [(piece, piece.lower() in distinctive) for piece in pieces]
+def _marked(text: str, words: Container[str]) -> list[tuple[str, bool]]:
+    """Each piece of the text, and whether it is one of the words."""
+    pieces = re.split(f"({_wording.WORD})", shortened(text, _LONGEST_TEXT))
+    return [(piece, piece.lower() in words) for piece in pieces]

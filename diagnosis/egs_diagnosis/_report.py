@@ -25,7 +25,7 @@ class Diagnosis(Findings):
 
     ``confirming`` marks the rows that were kept from the search. ``notes`` are warnings.
     ``source`` and ``splits`` say which model and rows these are. In ``labels``, -1 is an
-    unlabelled row. ``texts`` and ``pictures`` are for the page.
+    unlabelled row. ``texts``, ``pictures``, ``portraits`` and ``removals`` are for the page.
     """
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ class Diagnosis(Findings):
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything but the texts and pictures to a JSON file."""
+        """Write all that is not only for the page to a JSON file."""
         content = self.as_dict()
         for stored, each in zip(content["slices"], self.slices, strict=True):
             stored["members"] = np.flatnonzero(each.members).tolist()

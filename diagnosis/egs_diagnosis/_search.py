@@ -41,9 +41,8 @@ class Proposal(NamedTuple):
     promise: float
 
 
-def propose(rows: Rows, searching: Mask, seed: int) -> list[SliceRule]:
+def propose(rows: Rows, space: Space, searching: Mask, seed: int) -> list[SliceRule]:
     """The most promising slices of all classes. No other row than ``searching`` is read."""
-    space = Space.fit(rows.features, rows.labels, np.flatnonzero(searching), seed)
     random = np.random.default_rng(seed)
     class_rows = {
         label: sample_rows(np.flatnonzero(searching & (rows.labels == label)), space.width, random)

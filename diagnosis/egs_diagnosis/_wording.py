@@ -1,17 +1,28 @@
 """A diagnosis in sentences, the same on the page, in the terminal and from ``print``."""
 
 import math
+from collections import Counter
+from typing import NamedTuple
 
 from egs.io.names import printable
-from egs_diagnosis._findings import ClassSummary, Findings, Slice, Trait
+from egs_diagnosis._findings import ClassSummary, Findings, Portrait, ShortenedText, Slice, Trait
 
 WORD = r"\w+(?:['’]\w+)*"
 VERDICTS = {
     "confirmed": "Confirmed",
-    "edge": "Only the edge of its class: worse, but just by lying nearer to another class",
+    "edge": "The model's own hardest rows: its features show nothing else that they share",
     "slight": "Worse, but only slightly",
     "unconfirmed": "Not confirmed: it could be chance",
 }
+_MOST_WORDS = 6
+
+
+class Decisive(NamedTuple):
+    """A word, the texts that it was removed from, and how many then got another answer."""
+
+    word: str
+    texts: int
+    changed: int
 
 
 def is_shown(found: Slice) -> bool:
@@ -38,7 +49,34 @@ def conclusion(report: Findings) -> str:
             f"{tried} tested."
         )
     tested = f"of {_count(tried, 'slice')} tested" if tried else "and no slice was worth testing"
-    return f"Nothing confirmed, {tested}. {blind_spot(report)}"
+    hardest = ""
+    if edges := sum(each.verdict == "edge" for each in report.slices):
+        hardest = f" The model does worse on {edges}, but they are only its own hardest rows."
+    return f"Nothing confirmed, {tested}.{hardest} {blind_spot(report)}"
+
+
+def reliance(report: Findings, portrait: Portrait) -> str:
+    """How often the model's answer for a class rests on one region or word, if that was tried."""
+    if not (removals := report.removals_of(portrait)):
+        return ""
+    changed = f"changes the answer for {sum(each.changed for each in removals)} of {len(removals)}"
+    if isinstance(removals[0], ShortenedText):
+        return f"Removing one word {changed} texts."
+    return f"Covering a quarter of the image or less {changed}."
+
+
+def decisive_words(report: Findings, portrait: Portrait) -> list[Decisive]:
+    """Those that change the most answers. Ties go to the greatest fall over all the texts."""
+    texts: Counter[str] = Counter()
+    changed: Counter[str] = Counter()
+    falls: Counter[str] = Counter()
+    for removal in report.removals_of(portrait):
+        if isinstance(removal, ShortenedText):
+            texts.update(removal.falls.keys())
+            changed.update(removal.changing)
+            falls.update(removal.falls)
+    ranked = sorted(changed, key=lambda word: (-changed[word], -falls[word]))
+    return [Decisive(word, texts[word], changed[word]) for word in ranked[:_MOST_WORDS]]
 
 
 def blind_spot(report: Findings) -> str:
@@ -92,6 +130,12 @@ def summary(report: Findings) -> str:
     for number, found in enumerate(report.slices, 1):
         if is_shown(found):
             lines += ["", f"{number}. {title(report, found)}", *_details(found)]
+    if report.removals:
+        lines += ["", "What the model's right answers rest on"]
+    for portrait in filter(report.removals_of, report.portraits):
+        words = ", ".join(each.word for each in decisive_words(report, portrait))
+        told = f"{reliance(report, portrait)} {f'Most often: {words}.' * bool(words)}"
+        lines.append(f"   Class {report.classes[portrait.label]}. {told.strip()}")
     warnings = [f"Warning: {note}" for note in report.notes]
     return "\n".join(map(printable, [*lines, *([""] if warnings else []), *warnings]))
 

@@ -15,6 +15,7 @@ from egs.io import InputError
 from egs_diagnosis import Diagnosis, diagnose, embed, grad_cam
 from egs_diagnosis._rows import Rows
 from egs_diagnosis._search import propose
+from egs_diagnosis._space import Space
 from egs_diagnosis._statistics import Flags, holm
 
 
@@ -110,7 +111,12 @@ def test_the_search_never_reads_a_confirming_row():
     features, probabilities = features.copy(), probabilities.copy()
     features[confirming], probabilities[confirming] = 7, (1, 0)
     spoiled = Rows.of(features, labels, probabilities)
-    before, after = (propose(each, ~confirming, 0) for each in (rows, spoiled))
+    before, after = (
+        propose(
+            each, Space.fit(each.features, labels, np.flatnonzero(~confirming), 0), ~confirming, 0
+        )
+        for each in (rows, spoiled)
+    )
     assert before
     assert [rule.weight.tolist() for rule in before] == [rule.weight.tolist() for rule in after]
 
@@ -209,6 +215,69 @@ def test_the_edge_of_a_class_is_not_confirmed():
     assert not report.confirmed
 
 
+@pytest.mark.real_data
+def test_a_good_models_own_errors_are_not_confirmed(real_data):
+    with np.load(real_data / "features" / "reviews-sst2.npz") as file:
+        given = [
+            file[name][file["split"] == "test"] for name in ("features", "labels", "probabilities")
+        ]
+    report = diagnose(*given)
+    assert [each.verdict for each in report.slices[:2]] == ["edge", "edge"]
+    assert "only its own hardest rows" in str(report)
+
+
+def test_a_group_that_blends_into_its_class_is_confirmed():
+    """The class is one bell along the attribute, and the errors lie straight towards the other."""
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=3000)
+    attribute = random.normal(size=3000) + 0.8 * labels
+    features = random.normal(size=(3000, 40))
+    features[:, 0] += 2.5 * labels
+    features[:, 1] = 4 * attribute
+    head = LogisticRegression().fit(features, labels)
+    found = diagnose(features, labels, head.predict_proba(features)).confirmed[0]
+    own = attribute[labels == found.label]
+    assert abs(attribute[found.members].mean() - own.mean()) > 0.7
+
+
+def test_covering_finds_a_mark_that_no_row_contradicts(tmp_path):
+    labels = torch.arange(60) % 2
+    images = torch.rand(60, 3, 16, 16, generator=torch.manual_seed(0)) / 10
+    images[labels == 1, 0, 2:4, 12:14] = 1
+    model = nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(3, 1))
+    model[-1].load_state_dict({"weight": torch.tensor([[10.0, 0, 0]]), "bias": -torch.ones(1) * 5})
+    seen = []
+    model.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
+    report = diagnose(model, DataLoader(TensorDataset(images, labels), 60), occlusions=250)
+    assert 200 < sum(seen) - 60 <= 250
+    plain, marked = map(report.removals_of, report.portraits)
+    assert [each.changed for each in plain + marked] == [False, False, True, True]
+    assert all(each.region[1, 6] and each.region.sum() == 4 for each in marked)
+    assert marked[0].after == pytest.approx(0.02, abs=0.01)
+    assert "Class 1. Covering a quarter of the image or less changes the answer for 2" in str(
+        report
+    )
+    report.write_page(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count('<img class="region') == 4
+
+
+def test_removing_words_finds_the_one_that_decides_even_in_long_texts(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    texts = [" ".join(f"w{n}" for n in random.integers(500, size=100)) for _ in labels]
+    texts = [f"Film{', Zz' * k} {text}" for k, text in zip(labels, texts, strict=True)]
+
+    def encode(given):
+        return torch.tensor([[5.0 - 10 * ("Zz" in e), len(e) / 1000] for e in given])
+
+    model = nn.Linear(2, 2)
+    model.load_state_dict({"weight": torch.eye(2), "bias": torch.zeros(2)})
+    report = diagnose(model, [(encode(texts), labels)], texts=texts, encode=encode, occlusions=200)
+    assert "Class 0. Removing one word changes the answer for 0 of 4 texts.\n" in str(report)
+    assert "changes the answer for 4 of 4 texts. Most often: zz." in str(report)
+    report.write_page(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("<mark>Zz</mark>") == 4
+
+
 def test_nothing_confirmed_says_what_could_have_been_missed():
     small, large = (diagnose(*planted(rows=rows, share=0)[:3]) for rows in (300, 6000))
     assert not small.confirmed
@@ -260,9 +329,10 @@ def test_the_page_is_offline_and_keeps_text_as_text(case, tmp_path):
 
     report.write_page(tmp_path / "page.html", images=image, heat=lambda row, label: np.eye(2))
     page = (tmp_path / "page.html").read_text()
-    assert report.slices[0].members[asked].tolist() == [True] * 8 + [False] * 8
-    assert page.count('src="data:image/jpeg') == page.count("src=") == 32
-    assert page.count("<mark>never</mark>") == 8
+    assert report.labels[asked[:16]].tolist() == [0] * 8 + [1] * 8
+    assert report.slices[0].members[asked[16:]].tolist() == [True] * 8 + [False] * 8
+    assert page.count('src="data:image/jpeg') == page.count("src=") == 48
+    assert page.partition('id="slice-1"')[2].count("<mark>never</mark>") == 8
     assert not re.search("<script|<b>|https?:", page)
 
 

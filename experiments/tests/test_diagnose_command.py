@@ -123,7 +123,7 @@ def test_a_features_file_shows_its_texts_and_images(diagnose, file, photos, tmp_
     assert "&lt;<mark>b</mark>&gt;<mark>never</mark>" in page(tmp_path)
     path = file(predictions=LOOKS, names=[f"{row % 240}.png" for row in range(ROWS)])
     assert diagnose(path, "--images", photos).code == 0
-    assert page(tmp_path).count("data:image/jpeg") == 16
+    assert page(tmp_path).count("data:image/jpeg") == 32
     assert "it is missing" in diagnose(path, "--images", tmp_path).refusal
 
 
@@ -149,6 +149,15 @@ def test_the_summary_names_the_slice_and_the_page(cli, file, tmp_path):
     outcome = cli("diagnose", file(predictions=LOOKS, classes=NAMES), "--out", tmp_path / "out")
     assert f"1. Class dog, mistaken for cat\n   {GROUP.sum()} rows" in outcome.out
     assert str(tmp_path / "out" / "diagnosis.html") in outcome.out
+
+
+def test_the_rows_of_a_slice_that_is_not_confirmed_are_listed(diagnose, file, tmp_path):
+    features = np.random.default_rng(0).normal(size=(ROWS, 3)) + np.eye(3)[0] * 2 * LABELS[:, None]
+    found = diagnose(file(features=features, logits=(features[:, :1] - 1) * [-1, 1])).json
+    assert found["slices"][0]["verdict"] == "edge"
+    with (tmp_path / "out" / "rows.csv").open() as table:
+        listed = ["1" in row["other_slices"].split() for row in csv.DictReader(table)]
+    assert listed == Diagnosis.load(tmp_path / "out").slices[0].members.tolist()
 
 
 def test_someone_elses_file_is_not_replaced(diagnose, file, tmp_path):
@@ -190,7 +199,8 @@ def test_an_export_knows_its_training_rows(cli, photos, tmp_path):
 
 
 def test_a_timm_model_shows_its_slice_with_grad_cam(diagnose, colour_model, photos, tmp_path):
-    found = diagnose(colour_model, "--data", photos / "table.csv").json
+    found = diagnose(colour_model, "--data", photos / "table.csv", "--occlusions", 110).json
+    assert page(tmp_path).count('<img class="region') == 2
     assert (found["rows"], found["classes"]) == (240, ["dog", "cat"])
     assert found["accuracy"] == pytest.approx(1 - GROUP[:240].mean())
     assert traits(found) == [("camera", "old")]
@@ -202,6 +212,7 @@ def test_a_timm_model_shows_its_slice_with_grad_cam(diagnose, colour_model, phot
 
 def test_a_state_dict_needs_its_outputs_named(diagnose, colour_model, photos):
     given = ["test_resnet", "--data", photos / "table.csv", "--set", "images.size=64"]
+    given += ["--occlusions", 0]
     given += ["--set", f"model.weights={colour_model / 'model.safetensors'}"]
     assert "--classes cat,dog" in diagnose(*given).refusal
     assert "not one of the model's outputs" in diagnose(*given, "--classes", "dog,cow").refusal
@@ -214,7 +225,7 @@ def test_numbers_in_a_plainly_wrong_order_are_refused(diagnose, colour_model, ph
     (table := photos / "numbers.csv").write_text("\n".join(["path,label", *lines]))
     assert "--classes" in diagnose(colour_model, "--data", table).refusal
     assert "are 1,0" in diagnose(colour_model, "--data", table, "--classes", "0,1").refusal
-    found = diagnose(colour_model, "--data", table, "--classes", "1,0").json
+    found = diagnose(colour_model, "--data", table, "--classes", "1,0", "--occlusions", 0).json
     assert (found["rows"], found["accuracy"] > 0.8) == (106, True)
 
 
@@ -247,6 +258,8 @@ def test_columns_of_outputs_in_a_plainly_wrong_order_are_refused(diagnose, file)
     assert "an array 'classes'" in diagnose(file(**arrays)).refusal
     for stated in ({"classes": NAMES}, {"labels": LABELS}):
         assert "another order" in diagnose(file(**arrays | stated)).refusal
+    assert "--no-check-order" in diagnose(file(**arrays)).refusal
+    assert diagnose(file(**arrays), "--no-check-order").json["accuracy"] < 0.2
     assert diagnose(file(**arrays, classes=NAMES[::-1])).json["accuracy"] > 0.8
 
 
@@ -322,4 +335,5 @@ def test_a_hugging_face_classifier_gives_its_own_answers(diagnose, tmp_path):
     np.testing.assert_allclose(rows.probabilities, logits.softmax(1)[rows.numbers], atol=1e-4)
     assert (rows.labels == 1 - LABELS[rows.numbers]).all()
     found = diagnose(folder, "--data", tmp_path / "texts.csv").json
+    assert "Removing one word changes the answer" in page(tmp_path)
     assert found["accuracy"] == pytest.approx((logits.argmax(1).numpy() != LABELS).mean())

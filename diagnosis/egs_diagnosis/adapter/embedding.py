@@ -86,6 +86,12 @@ class Reading:
             )
         return as_array(name, np.array(values, object) if name == "texts" else values)[self.indices]
 
+    def predict(self, inputs: Any, rows: int) -> NDArray[np.float32]:
+        """The model's probabilities for another batch of inputs."""
+        batch = inputs, np.full(rows, -1)
+        layer = self.last.layer if self.last else None
+        return read(self.model, [batch], layer, self.place).embedded.probabilities
+
     def copy(self, replacing: Mapping[int, nn.Module] | None = None) -> nn.Module:
         try:
             return copy.deepcopy(self.model, dict(replacing or {}))

@@ -1,7 +1,7 @@
 """Where any image classifier found its evidence, and the images that a loader gave it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -104,11 +104,14 @@ class Album:
         self._seen += rows
 
     def pictures(
-        self, reading: Reading, loader: Any, answers: Iterable[tuple[int, int]]
+        self, reading: Reading, loader: Any, answers: Mapping[int, int | None]
     ) -> dict[int, Picture]:
-        """For rows and the model's answers. A row that was not kept is read again by its index."""
+        """For these rows, with a map of the evidence for those that have an answer.
+
+        A row that was not kept is read again by its index.
+        """
         pictures = {}
-        for row, answer in answers if self._images else ():
+        for row, answer in answers.items() if self._images else ():
             seen = row if reading.seen is None else int(reading.seen[row])
             image = self._images.get(seen)
             if image is None and loaders.is_indexed(loader) and loader.batch_sampler is not None:
@@ -120,7 +123,9 @@ class Album:
                 )
                 image = images[0].cpu() if (images := _images_in(inputs)) is not None else None
             if image is not None:
-                pictures[row] = Picture(image, _heat(reading, image, answer))
+                pictures[row] = Picture(
+                    image, None if answer is None else _heat(reading, image, answer)
+                )
         return pictures
 
 

@@ -1,26 +1,24 @@
 """Diagnosing a stored model on stored data. ``egs diagnose`` calls this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL.Image import Image
 
 from egs.io import InputError, files
 from egs.io.usage import listed
-from egs_diagnosis import Diagnosis, diagnose, grad_cam
-from egs_experiments.data.images import is_image_name, open_image
+from egs_diagnosis import Diagnosis, diagnose, grad_cam, occlusion
+from egs_diagnosis.adapter.calls import Caller, scores_in
+from egs_diagnosis.adapter.heads import as_probabilities
 from egs_experiments.data.texts import Texts
-from egs_experiments.inputs.decoding import as_images
-from egs_experiments.models.transforms import Transform
 from egs_experiments.shortcuts.embeddings import Rows, Source
+from egs_experiments.shortcuts.showing import Gallery
 from egs_experiments.trained.foreign import Foreign
+from egs_experiments.trained.predict import probabilities
 from egs_experiments.trained.predictor import Predictor
-from egs_tables.features import TEXT_NAMES
 
 __all__ = ["FILES", "choose_splits", "diagnose_source"]
 
@@ -50,6 +48,10 @@ def diagnose_source(
     out: Path,
     title: str,
     image_folder: Path | None = None,
+    *,
+    check_order: bool = True,
+    occlusions: int = occlusion.RUNS,
+    device: str = "auto",
     **options: Any,
 ) -> Diagnosis:
     """Diagnose these splits together, and write ``FILES`` to ``out``.
@@ -68,10 +70,9 @@ def diagnose_source(
     rows = Rows.joined(list(parts.values()))
     del parts  # They are a second copy of the features.
     _require_outputs(rows)
-    source.require_order(rows)
-    columns = dict(rows.columns)
-    texts = _texts(rows, columns)
-    images, heat = _pictures(source.model, rows, image_folder)
+    if check_order:
+        _require_order(source, rows)
+    gallery = Gallery(source, rows, image_folder)
     # By name if it can be, since a class that is called "2" need not be the third.
     are_distinct = len(set(source.classes)) == len(source.classes)
     labels = np.array(source.classes)[rows.labels] if are_distinct else rows.labels
@@ -82,19 +83,27 @@ def diagnose_source(
         subjects=rows.subjects,
         classes=source.classes,
         check_order=False,  # The source has checked it, if it is in doubt.
-        columns=columns,
-        texts=texts,
+        columns=gallery.columns,
+        texts=gallery.texts,
         **options,
     )
     notes = (*_warnings(source, splits, sizes), *rows.notes, *report.notes, *source.notes)
     used = "all rows" if "all" in sizes else f"the {' and '.join(sizes)} rows"
     report = replace(report, notes=notes, source=f"{title}, on {used}", splits=tuple(sizes))
+    if source.model is not None and gallery.reads != "features":
+        report = _with_removals(report, source.model, gallery, occlusions, device)
 
-    names = [name or f"row {n}" for name, n in zip(rows.names, rows.numbers, strict=True)]
-    report.write_page(out / _PAGE, images=images, heat=heat, names=names)
+    _write_page(out / _PAGE, report, source, gallery)
     report.save(out / _STORED)
     _write_table(out / _TABLE, report, rows, np.repeat(list(sizes), list(sizes.values())).tolist())
     return report
+
+
+def _require_order(source: Source, rows: Rows) -> None:
+    try:
+        source.require_order(rows)
+    except InputError as error:
+        raise InputError(f"{str(error).removesuffix('.')}, or pass --no-check-order.") from error
 
 
 def _has_outputs(rows: Rows) -> bool:
@@ -125,54 +134,57 @@ def _warnings(source: Source, asked: Sequence[str], sizes: dict[str, int]) -> li
     return notes
 
 
-def _texts(rows: Rows, columns: dict[str, list[str]]) -> list[str] | None:
-    """The model's own inputs, or else the column of a features file, which is then taken out."""
-    if rows.inputs and isinstance(rows.inputs[0][0], Texts):
-        return [texts.text(place) for texts, place in rows.inputs]
-    named = [name for name in columns if name.lower() in TEXT_NAMES]
-    return columns.pop(named[0]) if named and rows.inputs is None else None
+def _with_removals(
+    report: Diagnosis, model: Predictor | Foreign, gallery: Gallery, runs: int, device: str
+) -> Diagnosis:
+    """Run the model on its own inputs, less a region or a word."""
+
+    def of_texts(parts: list[list[str]]) -> Any:
+        first, *second = zip(*parts, strict=True)
+        return probabilities(model, Texts(first, second[0] if second else None), device).numpy()
+
+    @torch.no_grad()
+    def of_images(images: torch.Tensor) -> Any:
+        logits, *_ = scores_in(call(images), len(images)).values()
+        return as_probabilities(logits.float()).cpu().numpy()
+
+    def image(row: int) -> torch.Tensor | None:
+        given = gallery.as_seen(row)[1]
+        return given if given.ndim == 3 else None  # Otherwise it is cut into patches.
+
+    call = Caller(model.model)
+    if model.reads == "text":
+        return occlusion.remove_words(report, gallery.parts, of_texts, runs)
+    return occlusion.cover_regions(report, image, of_images, runs)
 
 
-def _pictures(
-    model: Predictor | Foreign | None, rows: Rows, folder: Path | None
-) -> tuple[Callable[[int], Image] | None, Callable[[int, int], Any] | None]:
-    """For a row, its image as the model saw it, and where that model found its evidence."""
-    if folder is not None:
-        if rows.inputs is not None:
-            raise InputError("--images is for features. This model's inputs are already in --data.")
-        if not all(map(is_image_name, rows.names)):
-            raise InputError("--images needs each row's image path, saved as the array 'names'.")
-        open_image(folder / rows.names[0])  # A wrong folder should fail before the search does.
-        return lambda row: open_image(folder / rows.names[row]), None
-    if model is None or rows.inputs is None or model.reads != "images":
-        return None, None
-    inputs = rows.inputs
-
-    @cache
-    def seen(row: int) -> tuple[Image, torch.Tensor]:
-        given, place = inputs[row]
-        images = as_images(given)
-        assert images is not None
-        if isinstance(model, Foreign):
-            assert isinstance(model.reader, Transform)
-            return model.reader.picture(images.open(place))
-        image = model.preprocessing.view.transform()(images.open(place))
-        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
-        return image, model.preprocessing.normalize(pixels)[0]
+def _write_page(path: Path, report: Diagnosis, source: Source, gallery: Gallery) -> None:
+    if source.model is None or gallery.reads != "images":
+        return report.write_page(path, images=gallery.image, names=gallery.names)
+    network = source.model.model
 
     def heat(row: int, label: int) -> Any:
-        given = seen(row)[1]
-        return grad_cam(model.model, given, label) if given.ndim == 3 else None
+        given = gallery.as_seen(row)[1]
+        return grad_cam(network, given, label) if given.ndim == 3 else None
 
-    return lambda row: seen(row)[0], heat
+    return report.write_page(
+        path, images=lambda row: gallery.as_seen(row)[0], heat=heat, names=gallery.names
+    )
 
 
 def _write_table(path: Path, report: Diagnosis, rows: Rows, splits: Sequence[str]) -> None:
-    """A line for each row, in the order in which the stored diagnosis counts them."""
-    confirmed = list(enumerate(report.confirmed, 1))
+    """A line for each row, in the order in which the stored diagnosis counts them.
+
+    It lists the confirmed slices that the row is in, and then all the others that were tested.
+    """
+
+    def slices(row: int, confirmed: bool) -> str:
+        numbered = enumerate(report.slices, 1)
+        return " ".join(str(n) for n, e in numbered if e.members[row] and e.confirmed == confirmed)
+
     files.write_csv(
         path,
-        ["row", "split", "name", "class", "prediction", "slices"],
+        ["row", "split", "name", "class", "prediction", "slices", "other_slices"],
         (
             [
                 number,
@@ -180,7 +192,8 @@ def _write_table(path: Path, report: Diagnosis, rows: Rows, splits: Sequence[str
                 rows.names[row],
                 report.classes[report.labels[row]],
                 report.classes[report.predictions[row]],
-                " ".join(str(rank) for rank, found in confirmed if found.members[row]),
+                slices(row, confirmed=True),
+                slices(row, confirmed=False),
             ]
             for row, number in enumerate(rows.numbers.tolist())
         ),

@@ -38,8 +38,9 @@ class Rows:
     ``probabilities`` is ``None`` if a features file holds no outputs, and NaN in a row that lacks
     them. ``numbers`` count from 0 in the user's table or file. ``names`` may be empty strings.
     ``columns`` holds as text what else is known of each row, its attributes included.
-    ``inputs`` has each row's images or texts, with its position in them. ``last`` is the model's
-    head, if it has a linear one, and otherwise ``notes`` say what the features are.
+    ``inputs`` has the images, texts or array that each row came from, and its position there.
+    ``last`` is the model's head, if it has a linear one. Otherwise ``notes`` say what the
+    features are.
     """
 
     features: NDArray[np.float32]
@@ -50,7 +51,7 @@ class Rows:
     subjects: NDArray[Any] | None
     attributes: Codes | None
     columns: dict[str, list[str]]
-    inputs: list[tuple[Any, int]] | None = None
+    inputs: list[tuple[Any, int]]
     last: LastLayer | None = None
     notes: tuple[str, ...] = ()
 
@@ -178,6 +179,7 @@ def _file_rows(file: FeatureFile, numbers: Codes) -> Rows:
         part.subjects,
         part.attributes if part.attribute_names else None,
         attributes | columns,
+        [(file.features, number) for number in numbers.tolist()],
     )
 
 
@@ -256,7 +258,7 @@ def _from_model(
 
     def rows(split: Split) -> Rows:
         seen = run_probe() if split is probe else run(split.inputs)
-        return _split_rows(seen, dataset, match.positions, split, model.reads != "features")
+        return _split_rows(seen, dataset, match.positions, split)
 
     return Source(
         match.classes,
@@ -269,9 +271,7 @@ def _from_model(
     )
 
 
-def _split_rows(
-    seen: Seen, dataset: Dataset, positions: Codes, split: Split, has_inputs: bool
-) -> Rows:
+def _split_rows(seen: Seen, dataset: Dataset, positions: Codes, split: Split) -> Rows:
     """Those of the split's rows that have a label."""
     places = np.flatnonzero(positions[split.labels] >= 0)
     kept = slice(None) if len(places) == len(split) else places
@@ -297,7 +297,7 @@ def _split_rows(
         None if split.subjects is None else split.subjects[kept],
         None if split.attributes is None else split.attributes[kept],
         columns,
-        [(inputs, place) for place in places.tolist()] if has_inputs else None,
+        [(inputs, place) for place in places.tolist()],
         seen.last,
         seen.notes,
     )

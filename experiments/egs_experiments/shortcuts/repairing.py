@@ -206,7 +206,7 @@ def save(
 ) -> str | None:
     """Write the folder. If it holds a whole model, as an export does, say how to load that."""
     model, hidden, loading = source.model, None, None
-    if model is not None and final is not None and rows.inputs is not None:
+    if model is not None and final is not None and has_backbone(source):
         inputs = rows.inputs[0][0]
         places = [place for each, place in rows.inputs[:_ROWS_TO_CHECK] if each is inputs]
         examples = inputs[places] if isinstance(inputs, np.ndarray) else inputs.take(places)
@@ -256,7 +256,7 @@ def _numbers(rows: Rows) -> Codes:
 
 
 def _example(rows: Rows, row: int) -> str:
-    inputs, place = (None, 0) if rows.inputs is None else rows.inputs[row]
+    inputs, place = rows.inputs[row]
     return inputs.text(place) if isinstance(inputs, Texts) else rows.names[row]
 
 
