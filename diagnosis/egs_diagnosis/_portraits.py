@@ -27,9 +27,10 @@ def portray(
         examples = tuple(numbers[right[first_of_subject[:_EXAMPLES]]].tolist())
         # The model's answers are described, since it is these that a shortcut follows.
         answered = rows.predictions[described] == label
-        if examples and answered.any() and not answered.all():
+        if examples:
             traits, words = (
-                tell(described, answered) for tell in (describer.traits, describer.words)
+                tell(described, answered) if answered.any() and not answered.all() else ()
+                for tell in (describer.traits, describer.words)
             )
             portraits.append(Portrait(label, examples, traits, words))
     return tuple(portraits)

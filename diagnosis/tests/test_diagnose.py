@@ -12,7 +12,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from egs.io import InputError
-from egs_diagnosis import Diagnosis, diagnose, embed, grad_cam
+from egs_diagnosis import Diagnosis, SliceRule, diagnose, embed, grad_cam
+from egs_diagnosis._boundary import is_only_the_edge
 from egs_diagnosis._rows import Rows
 from egs_diagnosis._search import propose
 from egs_diagnosis._space import Space
@@ -226,7 +227,7 @@ def test_a_good_models_own_errors_are_not_confirmed(real_data):
     assert "only its own hardest rows" in str(report)
 
 
-def test_a_group_that_blends_into_its_class_is_confirmed():
+def test_a_group_that_blends_into_its_class_is_not_its_edge():
     """The class is one bell along the attribute, and the errors lie straight towards the other."""
     random = np.random.default_rng(0)
     labels = random.integers(2, size=3000)
@@ -235,9 +236,13 @@ def test_a_group_that_blends_into_its_class_is_confirmed():
     features[:, 0] += 2.5 * labels
     features[:, 1] = 4 * attribute
     head = LogisticRegression().fit(features, labels)
-    found = diagnose(features, labels, head.predict_proba(features)).confirmed[0]
-    own = attribute[labels == found.label]
-    assert abs(attribute[found.members].mean() - own.mean()) > 0.7
+    rows = Rows.of(features, labels, head.predict_proba(features))
+    confirming = rows.confirming_half(0)
+    space = Space.fit(features, labels, np.flatnonzero(~confirming), 0)
+    group = SliceRule(0, rows.classes, np.eye(40)[1], -4.0)
+    hardest = SliceRule(0, rows.classes, head.coef_[0], head.intercept_[0])
+    assert not is_only_the_edge(rows, space, confirming, group, 1)
+    assert is_only_the_edge(rows, space, confirming, hardest, 1)
 
 
 def test_covering_finds_a_mark_that_no_row_contradicts(tmp_path):
