@@ -77,6 +77,7 @@ def diagnose(
                 check_order=check_order,
                 occlusions=occlusions,
                 device=device,
+                progress=progress,
                 alpha=alpha,
                 min_gap=min_gap,
                 seed=seed,

@@ -26,8 +26,6 @@ from egs_diagnosis.adapter.pictures import Album
 from egs_diagnosis.labels import labelled, left_out, require_order
 from egs_diagnosis.rule import Witness
 
-_TEXTS_IN_A_BATCH = 16
-
 
 def diagnose(
     features: Any,
@@ -169,9 +167,7 @@ def _without_words(
     report: Diagnosis, reading: Reading, encode: Callable[[list[str]], Any], runs: int
 ) -> Diagnosis:
     def predict(parts: list[list[str]]) -> Any:
-        starts = range(0, len(parts), _TEXTS_IN_A_BATCH)
-        batches = ([text for (text,) in parts[at : at + _TEXTS_IN_A_BATCH]] for at in starts)
-        return np.concatenate([reading.predict(encode(each), len(each)) for each in batches])
+        return reading.predict(encode([text for (text,) in parts]), len(parts))
 
     texts = report.texts or ()
     return occlusion.remove_words(report, lambda row: [texts[row]], predict, runs)

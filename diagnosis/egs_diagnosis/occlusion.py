@@ -59,34 +59,27 @@ def remove_words(
     counted = range(0, len(report.labels), 1 + len(report.labels) // _ROWS_TO_COUNT)
     bags = {row: _words(parts(row)) for row in counted}
     leanings = {each.label: _leaning(report, bags, each.label) for each in report.portraits}
-    tried: dict[int, list[str]] = {}
-    for row in _in_turn(report, None):
-        # Of a long text, the words are tried that most often go with this answer.
-        leaning = leanings[int(report.predictions[row])]
-        words = sorted(_words(parts(row)), key=lambda word: (-leaning[word], word))[:_MOST_WORDS]
-        if words and (runs := runs - 1 - len(words)) >= 0:
-            tried[row] = words
-    texts = [
-        [_without(word, part) for part in parts(row)]
-        for row, words in tried.items()
-        for word in (None, *words)
-    ]
-    if not texts:
-        return report
-    ends = np.cumsum([1 + len(words) for words in tried.values()])
-    outputs = np.split(np.asarray(predict(texts)), ends[:-1])
     shortened = {}
-    for (row, words), found in zip(tried.items(), outputs, strict=True):
+    for row in _in_turn(report, None):
         answer = int(report.predictions[row])
-        falls, changes = _falls(found, answer), found[1:].argmax(1) != answer
-        shortened[row] = ShortenedText(
-            before=float(found[0, answer]),
-            after=float(found[1 + falls.argmax(), answer]),
-            changed=bool(changes.any()),
-            falls=dict(zip(words, falls.tolist(), strict=True)),
-            changing=frozenset(np.array(words)[changes].tolist()),
-        )
+        # Of a long text, the words are tried that most often go with this answer.
+        words = sorted(sorted(_words(parts(row))), key=leanings[answer].__getitem__, reverse=True)
+        if (words := words[:_MOST_WORDS]) and (runs := runs - 1 - len(words)) >= 0:
+            texts = [[_without(word, part) for part in parts(row)] for word in (None, *words)]
+            shortened[row] = _shorten(words, answer, predict(texts))
     return replace(report, removals=shortened)
+
+
+def _shorten(words: list[str], answer: int, found: Reals) -> ShortenedText:
+    """``found`` has the probabilities for the whole text, and then without each word."""
+    falls, changes = _falls(found, answer), found[1:].argmax(1) != answer
+    return ShortenedText(
+        before=float(found[0, answer]),
+        after=float(found[1 + falls.argmax(), answer]),
+        changed=bool(changes.any()),
+        falls=dict(zip(words, falls.tolist(), strict=True)),
+        changing=frozenset(np.array(words)[changes].tolist()),
+    )
 
 
 def _in_turn(report: Findings, most: int | None) -> list[int]:

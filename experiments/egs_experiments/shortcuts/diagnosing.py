@@ -14,6 +14,7 @@ from egs_diagnosis import Diagnosis, diagnose, grad_cam, occlusion
 from egs_diagnosis.adapter.calls import Caller, scores_in
 from egs_diagnosis.adapter.heads import as_probabilities
 from egs_experiments.data.texts import Texts
+from egs_experiments.runtime.progress import SILENT, Progress
 from egs_experiments.shortcuts.embeddings import Rows, Source
 from egs_experiments.shortcuts.showing import Gallery
 from egs_experiments.trained.foreign import Foreign
@@ -52,6 +53,7 @@ def diagnose_source(
     check_order: bool = True,
     occlusions: int = occlusion.RUNS,
     device: str = "auto",
+    progress: Progress = SILENT,
     **options: Any,
 ) -> Diagnosis:
     """Diagnose these splits together, and write ``FILES`` to ``out``.
@@ -91,7 +93,7 @@ def diagnose_source(
     used = "all rows" if "all" in sizes else f"the {' and '.join(sizes)} rows"
     report = replace(report, notes=notes, source=f"{title}, on {used}", splits=tuple(sizes))
     if source.model is not None and gallery.reads != "features":
-        report = _with_removals(report, source.model, gallery, occlusions, device)
+        report = _with_removals(report, source.model, gallery, occlusions, device, progress)
 
     _write_page(out / _PAGE, report, source, gallery)
     report.save(out / _STORED)
@@ -135,18 +137,29 @@ def _warnings(source: Source, asked: Sequence[str], sizes: dict[str, int]) -> li
 
 
 def _with_removals(
-    report: Diagnosis, model: Predictor | Foreign, gallery: Gallery, runs: int, device: str
+    report: Diagnosis,
+    model: Predictor | Foreign,
+    gallery: Gallery,
+    runs: int,
+    device: str,
+    progress: Progress,
 ) -> Diagnosis:
     """Run the model on its own inputs, less a region or a word."""
+    done = 0
+
+    def counted(outputs: torch.Tensor) -> Any:
+        nonlocal done
+        progress.update("Removing regions or words", done := done + len(outputs), runs)
+        return outputs.cpu().numpy()
 
     def of_texts(parts: list[list[str]]) -> Any:
         first, *second = zip(*parts, strict=True)
-        return probabilities(model, Texts(first, second[0] if second else None), device).numpy()
+        return counted(probabilities(model, Texts(first, second[0] if second else None), device))
 
     @torch.no_grad()
     def of_images(images: torch.Tensor) -> Any:
         logits, *_ = scores_in(call(images), len(images)).values()
-        return as_probabilities(logits.float()).cpu().numpy()
+        return counted(as_probabilities(logits.float()))
 
     def image(row: int) -> torch.Tensor | None:
         given = gallery.as_seen(row)[1]
