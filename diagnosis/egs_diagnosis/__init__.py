@@ -2,8 +2,8 @@
 
 from egs_diagnosis._diagnose import diagnose
 from egs_diagnosis._findings import ClassSummary, Slice, Trait
-from egs_diagnosis._repair.fit import check_repairable
 from egs_diagnosis._repair.head import Head
+from egs_diagnosis._repair.rows import check_repairable
 from egs_diagnosis._report import Diagnosis
 from egs_diagnosis.adapter.embedding import Embedded, embed
 from egs_diagnosis.adapter.pictures import grad_cam

@@ -7,7 +7,7 @@ only the attribute's shares in each class differ between training and use.
 from jaxtyping import Float
 from torch import Tensor
 
-from egs_diagnosis._repair.mixture import shortcut_odds
+from egs_diagnosis._repair.shortcut import shortcut_odds
 from egs_theory import Ledger, given
 
 __all__ = ["ledger"]
@@ -84,7 +84,7 @@ def conflicting_rows_differ_from_mislabelled_ones(
 def they_differ_given_other_signal(
     signal: Float[Tensor, "D"], effect: Float[Tensor, "D"]
 ) -> object:
-    """It does have one if the class has an effect beside the attribute's, as repair checks."""
+    """It does have one if the class has an effect beside the attribute's."""
     conflicting, other_class = effect - signal, effect + signal
     return given((signal != 0).any()).then((conflicting != other_class).any())
 

@@ -12,13 +12,30 @@ from torch import nn
 from egs.io import InputError
 from egs.io.arrays import check_column, check_features
 from egs_diagnosis._arrays import Codes, Reals, check_labels, check_subjects, class_positions
+from egs_diagnosis._repair.answers import Ask, check_answers
 from egs_diagnosis._repair.fit import Fit, listed
 from egs_diagnosis._repair.head import Head
-from egs_diagnosis._repair.verdict import Grouping, Referee, Verdict
+from egs_diagnosis._repair.learning import Learning
+from egs_diagnosis._repair.plan import Knowledge
+from egs_diagnosis._repair.rows import Rows
+from egs_diagnosis._repair.verdict import Comparison, Estimate, Group, Grouping, Referee, Verdict
 from egs_diagnosis.adapter.calls import evaluating
 from egs_diagnosis.adapter.embedding import read
 from egs_diagnosis.adapter.heads import LastLayer
 from egs_diagnosis.labels import labelled, require_order
+
+__all__ = [
+    "Comparison",
+    "Estimate",
+    "Group",
+    "Learning",
+    "Outcome",
+    "Outputs",
+    "Repair",
+    "mend",
+    "repair",
+    "require_same_model",
+]
 
 _FEWEST_HELD_OUT = 20
 _ROWS_FOR_BIAS = 20_000
@@ -52,6 +69,7 @@ class Outcome:
     head: Head = field(repr=False)
     layer: LastLayer | None = field(repr=False)
     keeps_original: bool
+    comparison: Comparison | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         account = str(self.head)
@@ -67,7 +85,8 @@ class Repair:
     """``model`` is a copy of the original, with a new head only if ``verdict`` is "mended".
 
     ``reason`` gives the evidence, and ``lacking`` the groups that it cannot speak for. ``head`` is
-    the account of the head that was fitted, whether or not it was used.
+    the account of the head that was fitted, whether or not it was used, and ``comparison`` has each
+    group's accuracy before and after it.
     """
 
     model: nn.Module = field(repr=False)
@@ -75,6 +94,7 @@ class Repair:
     reason: str
     lacking: tuple[str, ...]
     head: Head = field(repr=False)
+    comparison: Comparison | None = field(repr=False)
 
     def __str__(self) -> str:
         is_kept = self.verdict == "unchanged"
@@ -96,15 +116,17 @@ def repair(  # type: ignore[misc]
     confirm: Iterable[Any] = (),
     reject: Iterable[Any] = (),
     attributes: Any | None = None,
+    ask: Ask | None = None,
+    questions: int = 100,
     seed: int = 0,
 ) -> Head | Repair:
-    """Refit a model's last layer so that it leans less on a shortcut, from class labels alone.
+    """Refit a model's last layer so that it leans less on a shortcut.
 
     ``repair(model, train_loader, held_out=loader)`` returns a :class:`Repair`, whose ``model`` is
     a copy. It has a new head only if the held-out rows show that to be better.
     ``repair(features, labels)`` returns a :class:`Head`, and there the head to beat is a plain
-    class-balanced one. Unless you confirm a slice or give attributes, a correction may cost at
-    most about 3 points of accuracy.
+    class-balanced one. Unless you answer questions, give attributes or confirm a slice, a
+    correction may cost at most about 3 points of accuracy.
 
     Args:
         features: Any ``nn.Module``, or ``(N, D)``, the input of its last layer.
@@ -118,40 +140,51 @@ def repair(  # type: ignore[misc]
         subjects: ``(N,)``. Rows of one subject stay together in cross-validation.
         confirm: Slices from ``diagnose``, or masks over these rows, that a shortcut fails.
         reject: Slices that are merely hard or mislabelled, and are to be left alone.
-        attributes: The shortcut's value for some rows: a dict from row to value, or ``(N,)`` with
-            -1 or None where it is unknown. ``Head.rows_to_label`` says which rows tell the most.
+        attributes: Answers that you already have: a dict from row to answer, a column ``(N,)``
+            with -1 or None where the value is unknown, or a dict from name to column.
+        ask: Gets a list of training rows' numbers in each round, and returns an answer for each:
+            the shortcut's value, such as "water", None for "cannot tell", or for several
+            attributes a dict by name. Returning fewer answers ends the questions. With a loader,
+            the numbers are indices of its data set.
+        questions: The most rows to ask about, beyond those in ``attributes``.
         seed: Fixes the components, the sample and the folds.
     """
     confirm, reject = ([*e] if isinstance(e, Iterable) else [e] for e in (confirm, reject))
     if not isinstance(features, nn.Module):
         if held_out is not None or head is not None:
             raise InputError("held_out and head need the model: repair(model, loader, held_out=…).")
-        return Fit(features, labels, classes, subjects, confirm, reject, attributes, seed).best()
+        training = Rows(features, labels, classes, subjects, seed)
+        answers = check_answers(attributes, len(training.kept))
+        return Fit(training, Knowledge(confirm, reject, answers, ask, questions)).best()
 
     reading = read(features, labels, head, needs_head=True)
     last, rows = reading.require_head(), reading.embedded
     require_same_model([*confirm, *reject], rows.features.shape[1], last.probabilities)
     subjects = reading.aligned("subjects", subjects, labels)
-    attributes = reading.aligned("attributes", attributes, labels)
+    if ask is not None or attributes is not None:
+        reading.aligned("the answers", {}, labels)  # Raises if the rows have no fixed numbers.
+    numbers = None if reading.indices is None else np.asarray(reading.indices)
+    answers = check_answers(attributes, len(rows.labels if numbers is None else labels.dataset))
+    knowledge = Knowledge(confirm, reject, answers, ask, questions, numbers)
     count, predictions = rows.probabilities.shape[1], rows.probabilities.argmax(1)
     known = labelled(column := check_column("labels", rows.labels), classes, count)
     positions = np.full(len(column), -1)
-    answers = predictions[known]
-    positions[known], names = check_labels(column[known], len(answers), classes, count, answers)
+    said = predictions[known]
+    positions[known], names = check_labels(column[known], len(said), classes, count, said)
     require_order(positions, predictions, names, "classes=")
 
     judged = None
     if held_out is not None:
         other = read(features, held_out, last.layer, reading.place, needs_head=True).embedded
         has_label = labelled(given := check_column("labels", other.labels), names)
-        codes, answers = np.full(len(given), -1), other.probabilities.argmax(1)
-        codes[has_label] = class_positions(given[has_label], names, answers[has_label])
-        judged = Outputs(other.features, codes, answers)
+        codes, said = np.full(len(given), -1), other.probabilities.argmax(1)
+        codes[has_label] = class_positions(given[has_label], names, said[has_label])
+        judged = Outputs(other.features, codes, said)
     fitted = Outputs(rows.features, positions, predictions, subjects)
-    outcome = mend(fitted, judged, names, last, confirm, reject, attributes, seed)
+    outcome = _mend(fitted, judged, names, last, knowledge, seed)
     model = reading.with_head(outcome.layer) if outcome.layer else reading.copy()
     reason = " ".join([outcome.reason, *rows.notes])
-    return Repair(model, outcome.verdict, reason, outcome.lacking, outcome.head)
+    return Repair(model, outcome.verdict, reason, outcome.lacking, outcome.head, outcome.comparison)
 
 
 def require_same_model(
@@ -176,13 +209,31 @@ def mend(
     reject: Sequence[Any],
     attributes: Any | None,
     seed: int,
+    *,
+    ask: Ask | None = None,
+    questions: int = 100,
 ) -> Outcome:
-    """The strongest correction that beats the model, as a layer like ``last`` if that is given.
+    """The correction that beats the model by most, as a layer like ``last`` if that is given.
 
     Without held-out rows, each fitted row is predicted by a head that did not see it.
     """
-    decisions = fitted.subjects, confirm, reject, attributes, seed
-    fit = Fit(fitted.features, fitted.labels, classes, *decisions, by_position=True)
+    answers = check_answers(attributes, len(fitted.labels))
+    knowledge = Knowledge(confirm, reject, answers, ask, questions)
+    return _mend(fitted, held_out, classes, last, knowledge, seed)
+
+
+def _mend(
+    fitted: Outputs,
+    held_out: Outputs | None,
+    classes: Sequence[str],
+    last: LastLayer | None,
+    knowledge: Knowledge,
+    seed: int,
+) -> Outcome:
+    training = Rows(
+        fitted.features, fitted.labels, classes, fitted.subjects, seed, by_position=True
+    )
+    fit = Fit(training, knowledge)
     is_apart = held_out is not None and _is_apart(held_out, fitted)
     judged = held_out if held_out is not None and is_apart else fitted
     if (judged.predictions < 0).any():
@@ -191,21 +242,24 @@ def mend(
             "The model's own outputs are not known, so the head to beat was a plain class-balanced "
             f"one. In cross-validation, {'a' if head.verdict == 'mended' else 'no'} correction did."
         )
-        return Outcome(head.verdict, reason, fit.lacking, head, None, False)
-    if fit.absent:
-        reason = (
-            f"The training rows lack {len(fit.absent):,} of the model's classes, which a new head "
-            f"would never predict: {listed(fit.absent)}. Give rows of every class."
+        return Outcome(
+            head.verdict, reason, fit.referee.lacking, head, None, False, head.comparison
         )
-        return Outcome("unchanged", reason, tuple(fit.absent), fit.best(), None, True)
-    rows = np.flatnonzero(judged.labels >= 0) if is_apart else fit.cross_validated
+    if training.absent:
+        reason = (
+            f"The training rows lack {len(training.absent):,} of the model's classes, which a new "
+            f"head would never predict: {listed(training.absent)}. Give rows of every class."
+        )
+        return Outcome("unchanged", reason, tuple(training.absent), fit.best(), None, True)
+    rows = np.flatnonzero(judged.labels >= 0)
+    rows = rows if is_apart else rows[training.judged]
     features, labels = check_features(judged.features[rows]), judged.labels[rows]
     groupings = fit.groupings(features, labels) if is_apart else fit.own_groupings
     if judged.attributes is not None and (given := judged.attributes[rows] != "").any():
         kinds, values = np.unique(judged.attributes[rows][given], return_inverse=True)
-        codes = np.full(len(rows), -1)
-        codes[given] = values
-        true = Grouping.within("the worst group", labels, fit.classes, codes, kinds.tolist())
+        chances = np.zeros((len(rows), len(kinds)), np.float16)
+        chances[given, values] = 1
+        true = Grouping.within("the worst group", labels, classes, chances, kinds.tolist())
         groupings = [true, *groupings]
     subjects = check_subjects(judged.subjects, len(judged.labels))[rows]
     referee = Referee(judged.predictions[rows] == labels, subjects, groupings)
@@ -218,24 +272,33 @@ def mend(
         caveat = f" These rows cannot speak for groups that they lack: {listed(referee.lacking)}."
     if all(each.is_coarse for each in groupings):
         caveat += " No group within a class is known, so these rows cannot speak for one."
+    if is_apart and _is_memorised(fitted, judged):
+        caveat += (
+            " The model seems to have memorised its training rows, which hides its shortcut there. "
+            "A head that is fitted on rows it has not trained on can mend more."
+        )
 
-    refusals, chance = [], 0.0 if fit.at_any_cost else 1 / len(classes)
-    for trial in fit.affordable():
-        head = fit.head(trial)
-        layer = last and _as_layer(head, last, fitted.features)
-        plain = (features @ head.weight.T + head.bias).argmax(1)
+    at_any_cost, entries = fit.plan.at_any_cost, []
+    for trial in fit.trials:
+        weight, bias = fit.weights(trial)
+        layer = last and _as_layer(weight, bias, last, fitted.features)
+        plain = (features @ weight.T + bias).argmax(1)
         real = layer.probabilities(features).argmax(1) if layer else plain
         # Out of fold, a row still takes the layer's answer if rounding or a lost bias changed it.
         correct = np.where(is_apart | (real != plain), real == labels, is_apart or trial.correct)
-        is_better, reason = referee.judge(correct, at_any_cost=fit.at_any_cost, chance=chance)
-        if is_better:
-            told = f"{where}, the new head takes {reason}.{caveat}"
-            return Outcome("mended", told, referee.lacking, head, layer, False)
-        refusals.append((reason, head))
-    reason, head = refusals[0]
-    weaker = " No weaker correction did better." * (len(refusals) > 1)
-    told = f"{where}, the new head would take {reason}.{weaker}{caveat}"
-    return Outcome("unchanged", told, referee.lacking, head, None, True)
+        chance = 0.0 if at_any_cost else 1 / len(classes)
+        judgement = referee.judge(correct, at_any_cost=at_any_cost, chance=chance)
+        entries.append((judgement, trial, layer, correct))
+    best = max(entries, key=lambda entry: entry[1].merit(entry[0]))
+    judgement, trial, layer, correct = best if best[0].is_better else entries[0]
+    head = fit.head(trial)
+    comparison = referee.compare(correct, rows, "original", held_out=is_apart)
+    if judgement.is_better:
+        told = f"{where}, the new head takes {judgement.reason}.{caveat}"
+        return Outcome("mended", told, referee.lacking, head, layer, False, comparison)
+    others = " No other strength of the correction passed." * (len(entries) > 1)
+    told = f"{where}, the new head would take {judgement.reason}.{others}{caveat}"
+    return Outcome("unchanged", told, referee.lacking, head, None, True, comparison)
 
 
 def _is_apart(held_out: Outputs, fitted: Outputs) -> bool:
@@ -249,9 +312,14 @@ def _is_apart(held_out: Outputs, fitted: Outputs) -> bool:
     return is_enough and (are_discrete or copies <= len(rows) / 2)
 
 
-def _as_layer(head: Head, last: LastLayer, features: NDArray[Any]) -> LastLayer:
+def _is_memorised(fitted: Outputs, held_out: Outputs) -> bool:
+    seen, new = ((o.predictions != o.labels)[o.labels >= 0].mean() for o in (fitted, held_out))
+    return bool(seen < 0.01 and new > 0.05)
+
+
+def _as_layer(weights: Reals, biases: Reals, last: LastLayer, features: NDArray[Any]) -> LastLayer:
     """With as many outputs as the old layer, and a bias only if that had one."""
-    weight, bias = (torch.tensor(each, dtype=torch.float64) for each in (head.weight, head.bias))
+    weight, bias = (torch.tensor(each, dtype=torch.float64) for each in (weights, biases))
     with evaluating(last.layer):
         outputs = last.logits(torch.zeros(1, weight.shape[1])).shape[1]
     if outputs == 1:

@@ -319,7 +319,7 @@ def test_a_good_sentiment_model_is_left_alone():
 def test_it_says_what_the_rows_cannot_speak_for():
     result = repair(Net(), LOADER, held_out=[draw(1.0, seed=4)[:2]])
     assert result.verdict == "unchanged"
-    assert "0 (conflicting rows)" in result.lacking
+    assert "all classes (conflicting)" in result.lacking
     assert "For want of held-out rows" in repair(Net(), LOADER, held_out=LOADER).reason
     model = nn.Linear(6, 3, bias=False)
     model.weight.data = torch.cat([layer().weight.data, torch.zeros(1, 6)])

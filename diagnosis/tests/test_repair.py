@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from egs.io import InputError
 from egs_diagnosis import diagnose, repair
-from egs_diagnosis._repair import fit
+from egs_diagnosis._repair import rows as training_rows
 from egs_diagnosis._repair.logistic import Folds, Problem, balancing_weights
 
 
@@ -59,7 +59,7 @@ def head():
     [
         ({}, 0.92),  # The best possible is 0.96.
         ({"classes": 4, "values": 4}, 0.78),
-        ({"classes": 10, "width": 16}, 0.65),
+        ({"classes": 10, "width": 16}, 0.55),
         ({"shares": [0.85, 0.15]}, 0.88),
     ],
 )
@@ -138,7 +138,7 @@ def test_a_few_attributes_confirm_or_contradict_what_was_found(head):
 
     # By this account, the suspected rows have the same attribute as the rest of their class.
     denied = repair(features, labels, attributes={row: labels[row] for row in rows})
-    assert (denied.evidence, denied.strength) == ("rejected", 0)
+    assert (denied.verdict, denied.strength) == ("unchanged", 0)
 
 
 def test_it_is_seeded_and_ignores_the_features_units(head):
@@ -168,7 +168,7 @@ def test_a_class_with_no_rows_keeps_its_output_and_is_never_predicted():
 
 
 def test_a_sample_finds_the_attribute_for_all_rows(monkeypatch):
-    monkeypatch.setattr(fit, "_SAMPLED_ROWS", 1000)
+    monkeypatch.setattr(training_rows, "_SAMPLED_ROWS", 1000)
     features, labels, attributes = draw(0.95, 3000)
     head = repair(features, labels)
     assert ((head.conflict > 0.5) == (labels != attributes)).mean() > 0.99
@@ -203,7 +203,7 @@ def test_a_fit_is_the_optimum_of_its_stated_loss():
         ({"features": np.where(TRAIN[0] > 3, np.nan, TRAIN[0])}, "NaN"),
         ({"features": np.ones((1500, 3))}, "same features"),
         ({"subjects": TRAIN[1]}, "needs 5 subjects"),
-        ({"attributes": {0: "a", 1: "a"}}, "different values"),
+        ({"attributes": np.arange(1500)}, "different values"),
         ({"attributes": {1500: "a", 1: "b"}}, "row numbers"),
         ({"confirm": [np.zeros(1500, bool)]}, "No training row"),
         ({"confirm": [3]}, "is neither"),

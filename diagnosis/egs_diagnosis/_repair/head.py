@@ -1,15 +1,17 @@
 """What ``repair`` returns: an ordinary linear head, and the account of how it came about."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import nn
 
 from egs.io import InputError
-from egs_diagnosis._arrays import Codes, Reals
-from egs_diagnosis._repair.verdict import Verdict
+from egs_diagnosis._arrays import Codes, Mask, Reals
+from egs_diagnosis._repair.answers import Answers, choose
+from egs_diagnosis._repair.learning import Learning
+from egs_diagnosis._repair.verdict import Comparison, Verdict
 
 Evidence: TypeAlias = Literal["none", "weak", "strong", "confirmed", "rejected"]
 
@@ -20,6 +22,12 @@ class Change(NamedTuple):
     plain: float
     repaired: float
     margin: float
+
+    @classmethod
+    def of(cls, before: Mask, after: Mask, weights: Reals) -> Self:
+        shares, changes = weights / weights.sum(dtype=float), after.astype(float) - before
+        error = np.linalg.norm(shares * (changes - shares @ changes))
+        return cls(float(shares @ before), float(shares @ after), 1.96 * float(error))
 
     def __str__(self) -> str:
         points = 100 * (self.repaired - self.plain)
@@ -36,8 +44,11 @@ class Head:
     ``weight`` and ``bias`` are tensors if the features were, and otherwise NumPy arrays.
     ``strength`` is the share of the correction that was applied, and 0 is the plain
     class-balanced head, whose ``verdict`` is "unchanged". ``conflict`` holds each training row's
-    chance of having an attribute that speaks against its class. The accuracies are
-    cross-validated. ``print(head)`` tells all.
+    chance of having an attribute that speaks against its class. The accuracies and
+    ``comparison`` are cross-validated, against the plain head. ``print(head)`` tells all.
+
+    ``answers`` holds all that were given, and repeats the repair if passed as ``attributes``.
+    ``attributes`` says how well each was learnt, and ``needs_answers`` whether more would help.
     """
 
     weight: Any = field(repr=False)
@@ -53,6 +64,11 @@ class Head:
     notes: tuple[str, ...]
     _labels: Codes = field(repr=False)
     verdict: Verdict = "unchanged"
+    answers: Answers = field(default_factory=dict, repr=False)
+    attributes: tuple[Learning, ...] = ()
+    needs_answers: bool = False
+    comparison: Comparison | None = field(default=None, repr=False)
+    _numbers: Codes | None = field(default=None, repr=False)
 
     def linear(self) -> nn.Linear:
         """This head as a layer. ``repair(model, loader)`` puts one into a copy of the model."""
@@ -65,21 +81,14 @@ class Head:
     def rows_to_label(self, count: int, seed: int = 0) -> Codes:
         """The training rows whose attributes would tell the most.
 
-        Each class in turn gives a row that probably conflicts with it, and one that does not.
+        Each class in turn gives a row that probably conflicts with it, and one at random.
         """
         if not isinstance(count, int | np.integer) or count < 0:
             raise InputError(f"count must be a whole number from 0, but got {count!r}.")
-        random = np.random.default_rng(seed)
-        turn = np.full(len(self._labels), np.inf)
-        for label in np.unique(self._labels[self._labels >= 0]):
-            rows = np.flatnonzero(self._labels == label)
-            # Drawn by chance, not from the top: the most extreme rows are often just mislabelled.
-            clocks = random.exponential(size=len(rows))
-            by_conflict = np.argsort(clocks / (self.conflict[rows] ** 2 + 1e-12))
-            by_agreement = random.permutation(len(rows))
-            first, second = np.argsort(by_conflict), np.argsort(by_agreement) + 0.5
-            turn[rows] = np.minimum(first, second)
-        return np.argsort(turn, kind="stable")[: min(count, (self._labels >= 0).sum())]
+        numbers = np.arange(len(self._labels)) if self._numbers is None else self._numbers
+        free = (self._labels >= 0) & ~np.isin(numbers, list(self.answers))
+        interests = [self.conflict**2, np.ones(len(free))]
+        return numbers[choose(self._labels, interests, free, count, np.random.default_rng(seed))]
 
     def to_dict(self) -> dict[str, Any]:
         """The account, without the weights, ready for JSON."""
@@ -97,6 +106,8 @@ class Head:
             "cross_validated": {
                 name: change._asdict() if change else None for name, change in changes.items()
             },
+            "attributes": [each._asdict() for each in self.attributes],
+            "needs_answers": self.needs_answers,
             "notes": list(self.notes),
         }
 

@@ -47,10 +47,12 @@ class Problem:
         )
 
     def at(self, strength: float) -> Self:
-        """With that share of the offsets."""
-        if self.offsets is None or strength == 1:
-            return self
-        return replace(self, offsets=strength * self.offsets if strength else None)
+        """With that share of the correction."""
+        return replace(
+            self,
+            emphasis=None if self.emphasis is None else self.emphasis ** min(strength, 1),
+            offsets=None if self.offsets is None else strength * self.offsets,
+        )
 
     def weights(self) -> Reals:
         if self.emphasis is None:

@@ -1,8 +1,8 @@
 """Whether one head may replace another, judged on rows that neither was fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self, TypeAlias
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,43 +17,105 @@ _DRAWS = 1000
 _MOST_BUCKETS = 2000
 _FEWEST_JUDGED, _FEWEST_TRUSTED = 5, 10  # rows of a group
 # The share of the draws that must agree. A gain needs more, since several heads are tried.
-_SURE_OF_GAIN, _SURE_OF_LOSS, _SURE_OF_COST = 0.975, 0.9, 0.75
+_SURE_OF_GAIN, _SURE_OF_LOSS, _SURE_OF_COST = 0.975, 0.75, 0.75
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An accuracy, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """``before`` and ``after`` are None if the group has no rows."""
+
+    name: str
+    count: int
+    before: Estimate | None
+    after: Estimate | None
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The head to beat and the new one, even if that lost, on rows that neither was fitted on.
+
+    These are the ``held_out`` rows, or else the training rows in cross-validation. ``fixed`` and
+    ``broken`` are places among them. If the groups are ``inferred``, a row counts towards each by
+    its chance of being in it.
+    """
+
+    held_out: bool
+    baseline: Literal["original", "plain"]
+    accuracy: Group
+    groups: tuple[Group, ...]
+    inferred: bool
+    fixed: Codes = field(repr=False)
+    broken: Codes = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, with the numbers of rows that were fixed and broken."""
+        return asdict(self) | {"fixed": len(self.fixed), "broken": len(self.broken)}
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """One way to divide the rows. ``codes`` are positions in ``names``, or -1 for no group.
+    """One way to divide the rows. ``members`` is ``(G, N)``: each row's chance of each group.
 
     A coarse one cannot show a shortcut. Only a large gain on it counts, and a loss on it is the
     price of a correction.
     """
 
     title: str
-    codes: Codes
+    members: sparse.csr_array
     names: Sequence[str]
     is_coarse: bool = False
+    is_inferred: bool = False
+
+    @classmethod
+    def of(cls, title: str, codes: Codes, names: Sequence[str], *, is_coarse: bool = False) -> Self:
+        """``codes`` are positions in ``names``, or -1 for no group."""
+        rows = np.flatnonzero(codes >= 0)
+        shape = len(names), len(codes)
+        members = sparse.csr_array((np.ones(len(rows)), (codes[rows], rows)), shape)
+        return cls(title, members, names, is_coarse)
 
     @classmethod
     def within(
-        cls, title: str, labels: Codes, classes: Sequence[str], values: Codes, kinds: Sequence[str]
+        cls, title: str, labels: Codes, classes: Sequence[str], chances: Reals, kinds: Sequence[str]
     ) -> Self:
-        """Each class divided by ``values``, which are positions in ``kinds``, or -1."""
-        codes = np.where(values < 0, -1, labels * len(kinds) + values)
-        return cls(title, codes, [f"{name} ({kind})" for name in classes for kind in kinds])
+        """Each class divided by ``chances``, which has a column for each of ``kinds``."""
+        rows, values = np.nonzero(chances > 1e-3)
+        names = [f"{name} ({kind})" for name in classes for kind in kinds]
+        entries = chances[rows, values].astype(float), (labels[rows] * len(kinds) + values, rows)
+        members = sparse.csr_array(entries, (len(names), len(labels)))
+        return cls(title, members, names, is_inferred=bool((members.data < 1).any()))
 
     @property
     def sizes(self) -> Codes:
-        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+        sizes: Codes = self.members.sum(1).round().astype(int)
+        return sizes
 
     @property
     def lacking(self) -> list[str]:
-        return [
-            self.names[group] for group in np.flatnonzero(self.sizes < _FEWEST_TRUSTED).tolist()
-        ]
+        return [self.names[group] for group in np.flatnonzero(self.sizes < _FEWEST_TRUSTED)]
+
+    @property
+    def judged(self) -> sparse.csr_array:
+        return self.members[self.sizes >= min(_FEWEST_JUDGED, self.sizes.max())]
+
+    def worst(self, correct: Mask) -> float:
+        return float((self.judged @ correct / self.judged.sum(1)).min())
 
 
 class Judgement(NamedTuple):
+    """``gain`` is what the worst group can expect, and ranks the heads that are better."""
+
     is_better: bool
+    gain: float
     reason: str
 
 
@@ -61,64 +123,84 @@ class Referee:
     """Compares heads with the one that stands, which is right on the rows ``before``.
 
     Uncertainty comes from the Bayesian bootstrap (Rubin, 1981) over subjects. Each group also gets
-    half a fixed and half a broken row, so that a few rows never seem certain.
+    half a fixed and half a broken row, so that a few rows never seem certain. The finest of
+    ``groupings`` comes first.
     """
 
     def __init__(self, before: Mask, subjects: Codes, groupings: Sequence[Grouping]) -> None:
-        self._before, self._random = before, np.random.default_rng(0)
+        self._before, random = before, np.random.default_rng(0)
         codes = np.unique(subjects, return_inverse=True)[1]
-        self._buckets = self._random.permutation(codes.max() + 1)[codes] % _MOST_BUCKETS
-        self._weights = self._random.exponential(size=(self._buckets.max() + 1, _DRAWS))
-        self._everything = Grouping("accuracy", np.zeros(len(before), np.int64), ["all"], True)
+        buckets = random.permutation(codes.max() + 1)[codes] % _MOST_BUCKETS
+        self._buckets = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), buckets)))
+        self._weights = random.exponential(size=(buckets.max() + 1, _DRAWS))
+        self._all = Grouping.of("accuracy", np.zeros(len(before), int), ["all"], is_coarse=True)
         self._groupings = [each for each in groupings if each.sizes.max() >= _FEWEST_JUDGED]
+        self._groupings.append(self._all)
         self.lacking = tuple(dict.fromkeys(name for each in groupings for name in each.lacking))
 
     def is_cheap(self, after: Mask) -> bool:
-        costs = -self._gains(after, self._everything)
-        return bool(np.quantile(costs, _SURE_OF_COST) <= MOST_COST)
+        return bool(np.quantile(-self._gains(after, self._all), _SURE_OF_COST) <= MOST_COST)
 
     def judge(self, after: Mask, *, at_any_cost: bool, chance: float = 0.0) -> Judgement:
         """A group that is all errors gains by any change, so it must rise above ``chance``."""
-        accuracy = self._change(after, self._everything)
+        accuracy = self._change(after, self._all)
+        draws = [self._gains(after, grouping) for grouping in self._groupings]
+        gain, gained = float(draws[0].mean()), []
         if not (at_any_cost or self.is_cheap(after)):
-            return Judgement(False, f"{accuracy}, which may cost over {100 * MOST_COST:g} points")
-        gained = []
-        for grouping in (*self._groupings, self._everything):
-            gains = self._gains(after, grouping)
+            cost = f"{accuracy}, which may cost over {100 * MOST_COST:g} points"
+            return Judgement(False, gain, cost)
+        for grouping, gains in zip(self._groupings, draws, strict=True):
             if not grouping.is_coarse and (gains < 0).mean() >= _SURE_OF_LOSS:
-                return Judgement(False, f"{self._change(after, grouping)}, which is worse")
-            old, new = (_worst(each, grouping) for each in (self._before, after))
+                return Judgement(False, gain, f"{self._change(after, grouping)}, which is worse")
+            old, new = grouping.worst(self._before), grouping.worst(after)
             is_sure = (gains > MOST_COST * grouping.is_coarse).mean() >= _SURE_OF_GAIN
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
-        shown = (gained or self._groupings or [self._everything])[0]
+        shown = (gained or self._groupings)[0]
         changes = ", and ".join(dict.fromkeys([self._change(after, shown), accuracy]))
-        return Judgement(bool(gained), changes if gained else f"{changes}, which is no clear gain")
+        reason = changes if gained else f"{changes}, which is no clear gain"
+        return Judgement(bool(gained), gain, reason)
+
+    def compare(
+        self, after: Mask, rows: Codes, baseline: Literal["original", "plain"], *, held_out: bool
+    ) -> Comparison:
+        """``rows`` are the places of the judged rows."""
+        finest = self._groupings[0]
+        (accuracy,), groups = self._groups(after, self._all), self._groups(after, finest)
+        fixed, broken = np.sort(rows[after & ~self._before]), np.sort(rows[self._before & ~after])
+        return Comparison(held_out, baseline, accuracy, groups, finest.is_inferred, fixed, broken)
+
+    def _groups(self, after: Mask, grouping: Grouping) -> tuple[Group, ...]:
+        sides = []
+        both = self._draws(after, grouping.members)
+        for correct, draws in zip((self._before, after), both, strict=True):
+            values = grouping.members @ correct / (grouping.members.sum(1) + 1e-12)
+            low, high = np.quantile(draws, [0.025, 0.975], axis=1)
+            table = np.column_stack([values, np.minimum(low, values), np.maximum(high, values)])
+            sides.append([Estimate(*row) for row in table.tolist()])
+        return tuple(
+            Group(name, count, old if count else None, new if count else None)
+            for name, count, old, new in zip(
+                grouping.names, grouping.sizes.tolist(), *sides, strict=True
+            )
+        )
+
+    def _draws(self, after: Mask, members: sparse.csr_array) -> tuple[Reals, Reals]:
+        """``(G, draws)``: each group's accuracy before, and after."""
+        old, new, total = (
+            (members * counted @ self._buckets) @ self._weights
+            for counted in (self._before, after, 1.0)
+        )
+        broken, fixed = np.random.default_rng(1).gamma(0.5, size=(2, *total.shape))
+        total = total + broken + fixed
+        return (old + broken) / total, (new + fixed) / total
 
     def _gains(self, after: Mask, grouping: Grouping) -> Reals:
         """Draws of the change in the worst group's accuracy."""
-        rows, judged = grouping.codes >= 0, _judged(grouping)
-        places = grouping.codes[rows], self._buckets[rows]
-        shape = len(grouping.names), len(self._weights)
-        old, new, total = (
-            sparse.csr_array((counted[rows].astype(float), places), shape)[judged] @ self._weights
-            for counted in (self._before, after, rows)
-        )
-        broken, fixed = self._random.gamma(0.5, size=(2, *total.shape))
-        total = total + broken + fixed
-        gains: Reals = ((new + fixed) / total).min(0) - ((old + broken) / total).min(0)
+        old, new = self._draws(after, grouping.judged)
+        gains: Reals = new.min(0) - old.min(0)
         return gains
 
     def _change(self, after: Mask, grouping: Grouping) -> str:
-        old, new = (_worst(each, grouping) for each in (self._before, after))
+        old, new = grouping.worst(self._before), grouping.worst(after)
         return f"{grouping.title} from {old:.1%} to {new:.1%}"
-
-
-def _worst(correct: Mask, grouping: Grouping) -> float:
-    rows, judged = grouping.codes >= 0, _judged(grouping)
-    right = np.bincount(grouping.codes[rows], correct[rows])
-    return float((right[judged] / grouping.sizes[judged]).min())
-
-
-def _judged(grouping: Grouping) -> Codes:
-    return np.flatnonzero(grouping.sizes >= min(_FEWEST_JUDGED, grouping.sizes.max()))
