@@ -16,7 +16,7 @@ from egs_diagnosis.rule import SliceRule
 _SHOWN = 8
 # The search needs about this many members to place a slice, however powerful the test is.
 _FEWEST_MEMBERS = 15
-_MARKED = 0.5  # A column or word that is so much commoner in a slice shows that it is a group.
+_MARKED = 0.6  # A column or word that is so much commoner in a slice shows that it is a group.
 
 
 def judge(
