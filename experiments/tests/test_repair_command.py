@@ -1,6 +1,7 @@
 """``egs repair`` on each kind of model: what it fits, what it writes and what it leaves alone."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -86,6 +87,27 @@ def test_it_tells_the_cost_in_words(cli, file, out):
     assert "with this head" in cli("repair", file(predictions=None), "--out", out).out
 
 
+def test_the_page_has_each_group_and_the_rows_that_changed(repair, file, out):
+    sites, texts = np.array(["<north>", "south"])[PLACES], [f"<i>{row}" for row in range(ROWS)]
+    found = repair(file(attributes=None, site=sites, texts=texts), "--column", "site").json
+    assert (found["verdict"], found["attributes_given"]) == ("mended", 600)
+    right, judged = through_head(out, FEATURES).argmax(1) == LABELS, SPLIT == "val"
+    group = judged & (LABELS == 1) & (PLACES == 0)
+    groups, _, changed = (out / "repair.html").read_text().partition("Rows whose answer changed")
+    line = groups.partition("dog (site = &lt;north&gt;)</td>")[2].partition("</tr>")[0]
+    assert re.findall(r'number">([\d.%]+)', line) == [
+        f"{group.sum()}",
+        "0.0%",
+        f"{right[group].mean():.1%}",
+    ]
+    fixed, broken = (
+        list(map(int, re.findall(r"&lt;i&gt;(\d+)", e))) for e in changed.split("broken")
+    )
+    assert (len(fixed), len(broken)) == (12, 12)
+    assert (judged & right & (PLACES != LABELS))[fixed].all()
+    assert (judged & ~right & (PLACES == LABELS))[broken].all()
+
+
 def test_attributes_and_held_out_labels_cannot_change_the_head(repair, file):
     labels = NAMES[np.where(TRAIN, LABELS, 1 - LABELS)]
     usual = repair(file()).json
@@ -100,6 +122,7 @@ def test_a_model_that_no_head_beats_is_handed_back(cli, repair, predict, file, o
     path = file(predictions=None, logits=logits)
     found = repair(path).json
     assert found["verdict"] == "unchanged"
+    assert "What the new head would have done" in (out / "repair.html").read_text()
     np.testing.assert_allclose(predict(path), torch.tensor(logits).softmax(1), atol=1e-4)
     assert repair(path, "--require-mended").code == 1
     assert repair(file(), "--require-mended").code == 0

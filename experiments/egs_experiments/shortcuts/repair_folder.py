@@ -14,9 +14,10 @@ from egs_experiments.trained import export
 from egs_experiments.training.results import write_tensors
 from egs_tables.features import SUFFIXES, read_unlabelled
 
-__all__ = ["HEAD", "TO_LABEL", "output", "predict", "reads_features", "write"]
+__all__ = ["ANSWERS", "HEAD", "PAGE", "TO_LABEL", "output", "predict", "reads_features", "write"]
 
-HEAD, TO_LABEL = "linear.safetensors", "rows-to-label.csv"
+HEAD, PAGE, TO_LABEL = "linear.safetensors", "repair.html", "rows-to-label.csv"
+ANSWERS = "answers.json"  # It is no part of the result, and stays in place when that is replaced.
 _ACCOUNT, _HIDDEN = "repair.json", "hidden.safetensors"
 
 
@@ -27,7 +28,8 @@ def output(folder: Path, source: Path, *, whole_model: bool) -> Output:
     if any((folder / name).exists() for name in ("result.json", "run.json")):
         raise InputError(f"{folder} holds a run. Give another --out.")
     has_model = whole_model or files.is_stamped(folder / "config.json")
-    return Output(folder, HEAD, TO_LABEL, _ACCOUNT, _HIDDEN, *(export.FILES if has_model else ()))
+    own = HEAD, PAGE, TO_LABEL, _ACCOUNT, _HIDDEN
+    return Output(folder, *own, *(export.FILES if has_model else ()))
 
 
 def write(

@@ -8,27 +8,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from egs.io import InputError, files
+from egs.io import InputError
 from egs.io.arrays import Codes
 from egs.metrics import group_metrics
-from egs_diagnosis import Diagnosis, Head, Slice
+from egs_diagnosis import Diagnosis, Slice, repair_page
 from egs_diagnosis.adapter.heads import LastLayer
 from egs_diagnosis.mending import Outcome, Outputs, mend, require_same_model
-from egs_experiments.data.texts import Texts
 from egs_experiments.models import weights
 from egs_experiments.shortcuts import repair_folder
 from egs_experiments.shortcuts.embeddings import Rows, Source
+from egs_experiments.shortcuts.given import Answers, cells
 from egs_experiments.shortcuts.recovery import recovered_head
+from egs_experiments.shortcuts.showing import Gallery
 from egs_experiments.trained import classifiers, export
 from egs_experiments.trained.foreign import Foreign
 from egs_experiments.trained.predictor import Predictor
 from egs_experiments.trained.run_model import Trained
-from egs_tables.columns import canonical, is_unknown
-from egs_tables.formats import read_table
 
-_ROWS_TO_LABEL = 100
 _ROWS_TO_CHECK = 8
 
 
@@ -52,6 +51,18 @@ class Repaired:
     final: LastLayer | None
     held_out: dict[str, dict[str, dict[str, float | None]]]
     notes: tuple[str, ...]
+
+    def account(self) -> dict[str, Any]:
+        outcome = self.outcome
+        return outcome.head.to_dict() | {
+            "verdict": outcome.verdict,
+            "reason": outcome.reason,
+            "lacking": list(outcome.lacking),
+            "notes": [*outcome.head.notes, *self.notes],
+            "attributes_given": len(outcome.head.answers),
+            "comparison": outcome.comparison and outcome.comparison.to_dict(),
+            "held_out": self.held_out,
+        }
 
 
 def has_backbone(source: Source) -> bool:
@@ -92,77 +103,85 @@ def choose_slices(
     return Decisions(report, confirmed, [found[number - 1] for number in sorted(set(reject))])
 
 
-def read_attributes(path: Path, rows: Rows, classes: Sequence[str]) -> dict[int, str]:
-    """From a table with the columns ``row`` and ``attribute``, by each row's place in ``rows``."""
-    table = read_table(path, {"row": ["row"], "attribute": ["attribute"]}, {"class": ["class"]})
-    places = {str(number): place for place, number in enumerate(_numbers(rows).tolist())}
-    given: dict[int, str] = {}
-    for line, cell in enumerate(table.columns["attribute"]):
-        if is_unknown(cell):
-            continue
-        value, number = canonical(cell), canonical(table.columns["row"][line])
-        if number not in places:
-            raise table.error(line, f"row {number!r} is not among the rows that are being fitted.")
-        own = classes[rows.labels[places[number]]]
-        # A spreadsheet keeps or drops the apostrophe that guards a name like "-1".
-        stated = table.columns["class"][line] if "class" in table.columns else ""
-        if stated and canonical(stated.lstrip("'")) != canonical(own.lstrip("'")):
-            problem = f"row {number} is of the class {own!r}, not {stated!r}."
-            raise table.error(line, f"{problem} Was this table made for other data?")
-        if given.setdefault(places[number], value) != value:
-            raise table.error(line, f"row {number} is given two attributes.")
-    if not given:
-        raise InputError(f"{path} gives no attributes. Fill in its attribute column.")
-    return given
+class Task:
+    """To fit on ``rows``, which are ``split``. Validation rows judge, and test rows only score.
 
+    Making it runs the model and checks all that can be checked, so that nobody answers in vain.
+    """
 
-def repair_source(
-    source: Source,
-    split: str,
-    rows: Rows,
-    decisions: Decisions,
-    attributes: Mapping[int, str] | None,
-    seed: int,
-) -> Repaired:
-    """Fit on ``rows``, which are ``split``. Validation rows judge, and test rows only score."""
-    source.require_order(rows)
-    others = {
-        name: source.rows(name) for name in source.sizes if name not in (split, *source.trained_on)
-    }
-    parts = {split: rows, **others}
-    original = cache(lambda: rows.last or recovered_head(list(parts.values())))
-    notes = []
-    if decisions.diagnosis is not None:
-        _require_own_diagnosis(decisions.diagnosis, parts, original())
-        if "test" in decisions.diagnosis.splits and "test" in others:
-            del others["test"]
-            notes.append("The test rows helped to find the slices, so they are not scored.")
-    judged = _outputs(others["val"]) if "val" in others else None
-    chosen = decisions.confirmed, decisions.rejected
-    outcome = mend(_outputs(rows), judged, source.classes, rows.last, *chosen, attributes, seed)
-    if split in source.trained_on and source.model is not None and not _is_frozen(source.model):
-        notes.append(
-            "If the backbone was trained on these rows, the cross-validated figures flatter both "
-            "heads. Judge by held-out rows, or fit on them with --split val."
+    def __init__(self, source: Source, split: str, rows: Rows, decisions: Decisions) -> None:
+        source.require_order(rows)
+        self._source, self._split, self._rows, self._decisions = source, split, rows, decisions
+        unseen = [name for name in source.sizes if name not in (split, *source.trained_on)]
+        self._others = {name: source.rows(name) for name in unseen}
+        parts = {split: rows, **self._others}
+        self._original = cache(lambda: rows.last or recovered_head(list(parts.values())))
+        self._notes = []
+        if decisions.diagnosis is not None:
+            _require_own_diagnosis(decisions.diagnosis, parts, self._original())
+            if "test" in decisions.diagnosis.splits and self._others.pop("test", None):
+                self._notes.append(
+                    "The test rows helped to find the slices, so they are not scored."
+                )
+        if split in source.trained_on and source.model is not None and not _is_frozen(source.model):
+            self._notes.append(
+                "If the backbone was trained on these rows, the cross-validated figures flatter "
+                "both heads. Judge by held-out rows, or fit on them with --split val."
+            )
+
+    def run(self, answers: Answers, columns: Sequence[str], seed: int, **asking: Any) -> Repaired:
+        """``columns`` are those that gave ``answers``, and ``asking`` is as for ``repair``."""
+        rows, held_out = self._rows, self._others.get("val")
+        outcome = mend(
+            _outputs(rows, columns),
+            held_out and _outputs(held_out, columns),
+            self._source.classes,
+            rows.last,
+            self._decisions.confirmed,
+            self._decisions.rejected,
+            answers or None,
+            seed,
+            **asking,
         )
-    final = (
-        original()
-        if outcome.keeps_original
-        else outcome.layer or LastLayer.of("head", outcome.head.linear())
-    )
-    new = None if outcome.keeps_original else final
-    return Repaired(
-        outcome, final, {name: _scores(each, new) for name, each in others.items()}, tuple(notes)
+        new = None
+        if not outcome.keeps_original:
+            new = outcome.layer or LastLayer.of("head", outcome.head.linear())
+        scores = {name: _scores(each, columns, new) for name, each in self._others.items()}
+        return Repaired(outcome, new or self._original(), scores, tuple(self._notes))
+
+    def page(self, result: Repaired, title: str, image_folder: Path | None) -> str:
+        compared = result.outcome.comparison
+        judged = self._others["val"] if compared and compared.held_out else self._rows
+        return repair_page.render(
+            result.outcome,
+            f"{title}, fitted on {len(self._rows.labels):,} rows",
+            judged.labels,
+            Gallery(self._source, judged, image_folder).example,
+            result.held_out,
+            result.notes,
+        )
+
+
+def _outputs(rows: Rows, columns: Sequence[str]) -> Outputs:
+    return Outputs(
+        rows.features, rows.labels, rows.predictions, rows.subjects, _kinds(rows, columns)
     )
 
 
-def _outputs(rows: Rows) -> Outputs:
-    attributes = None
-    if rows.attributes is not None:
-        named = list(rows.columns.items())[: rows.attributes.shape[1]]  # They stand first.
-        cells = zip(*([f"{name} = {cell}" for cell in cells] for name, cells in named), strict=True)
-        attributes = np.where((rows.attributes >= 0).all(1), list(map(", ".join, cells)), "")
-    return Outputs(rows.features, rows.labels, rows.predictions, rows.subjects, attributes)
+def _kinds(rows: Rows, columns: Sequence[str]) -> NDArray[np.str_] | None:
+    """What divides each class into groups: these columns, or else the data's own attributes."""
+    if columns:
+        named = {name: cells(rows, name) for name in columns}
+    elif rows.attributes is not None:
+        first = list(rows.columns.items())[: rows.attributes.shape[1]]  # They stand first.
+        named = {name: [cell or None for cell in column] for name, column in first}
+    else:
+        return None
+    lines = (
+        zip(named, line, strict=True) if all(line) else ()
+        for line in zip(*named.values(), strict=True)
+    )
+    return np.array([", ".join(f"{name} = {cell}" for name, cell in line) for line in lines])
 
 
 def _require_own_diagnosis(
@@ -188,10 +207,13 @@ def _require_own_diagnosis(
             )
 
 
-def _scores(rows: Rows, new: LastLayer | None) -> dict[str, dict[str, float | None]]:
+def _scores(
+    rows: Rows, columns: Sequence[str], new: LastLayer | None
+) -> dict[str, dict[str, float | None]]:
     """Each metric of the original model, if its outputs are known, and of the one handed back."""
-    before = _metrics(rows, rows.predictions) if (rows.predictions >= 0).all() else {}
-    after = _metrics(rows, new.probabilities(rows.features).argmax(1)) if new else before
+    kinds = _kinds(rows, columns)
+    before = _metrics(rows, kinds, rows.predictions) if (rows.predictions >= 0).all() else {}
+    after = _metrics(rows, kinds, new.probabilities(rows.features).argmax(1)) if new else before
     return {name: {"original": before.get(name), "repaired": after[name]} for name in after}
 
 
@@ -239,41 +261,20 @@ def _as_linear(last: LastLayer) -> nn.Linear | None:
     return layer
 
 
-def write_rows_to_label(path: Path, head: Head, rows: Rows, seed: int) -> None:
-    """List the rows whose attributes would tell the most."""
-    numbers = _numbers(rows)
-    lines = (
-        [int(numbers[row]), _example(rows, row), head.classes[rows.labels[row]], ""]
-        for row in head.rows_to_label(_ROWS_TO_LABEL, seed).tolist()
-    )
-    files.write_csv(path, ["row", "example", "class", "attribute"], lines)
-
-
-def _numbers(rows: Rows) -> Codes:
-    """Rows pooled from several splits, each numbered from 0, are numbered afresh."""
-    are_distinct = len(np.unique(rows.numbers)) == len(rows.numbers)
-    return rows.numbers if are_distinct else np.arange(len(rows.numbers))
-
-
-def _example(rows: Rows, row: int) -> str:
-    inputs, place = rows.inputs[row]
-    return inputs.text(place) if isinstance(inputs, Texts) else rows.names[row]
-
-
 def _is_frozen(model: Predictor | Foreign) -> bool:
     if not isinstance(model, Trained):
         return False
     return model.recipe.model.trainable == "head" or model.recipe.model.backbone == "linear"
 
 
-def _metrics(rows: Rows, predictions: Codes) -> dict[str, float]:
+def _metrics(rows: Rows, kinds: NDArray[np.str_] | None, predictions: Codes) -> dict[str, float]:
     metrics = {
         "accuracy": float((predictions == rows.labels).mean()),
         "worst_class_accuracy": _worst(predictions, rows.labels, rows.labels),
     }
-    if rows.attributes is not None and (known := (rows.attributes >= 0).all(1)).any():
-        cells = np.column_stack([rows.labels, rows.attributes])[known]
-        groups = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    if kinds is not None and (known := kinds != "").any():
+        pairs = np.column_stack([rows.labels, np.unique(kinds, return_inverse=True)[1]])[known]
+        groups = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
         metrics["worst_group_accuracy"] = _worst(predictions[known], rows.labels[known], groups)
     return metrics
 
