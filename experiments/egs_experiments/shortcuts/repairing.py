@@ -119,7 +119,8 @@ class Task:
         self._notes = []
         if decisions.diagnosis is not None:
             _require_own_diagnosis(decisions.diagnosis, parts, self._original())
-            if "test" in decisions.diagnosis.splits and self._others.pop("test", None):
+            if "test" in decisions.diagnosis.splits and "test" in self._others:
+                del self._others["test"]
                 self._notes.append(
                     "The test rows helped to find the slices, so they are not scored."
                 )
@@ -134,7 +135,7 @@ class Task:
         rows, held_out = self._rows, self._others.get("val")
         outcome = mend(
             _outputs(rows, columns),
-            held_out and _outputs(held_out, columns),
+            None if held_out is None else _outputs(held_out, columns),
             self._source.classes,
             rows.last,
             self._decisions.confirmed,
