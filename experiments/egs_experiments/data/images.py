@@ -171,12 +171,13 @@ def _in_threads(function: Callable[[int], Result], count: int) -> Iterator[Resul
 def _stream(source: str | bytes) -> BinaryIO:
     if isinstance(source, bytes):
         return io.BytesIO(source)
-    path = Path(source)
-    if not path.is_file():
-        raise ValueError("it is not a file" if path.exists() else "it is missing")
-    if path.stat().st_size > MAX_BYTES:
+    # Making a Path for each of a million images would take seconds.
+    if not os.path.isfile(source):  # noqa: PTH113
+        exists = os.path.exists(source)  # noqa: PTH110
+        raise ValueError("it is not a file" if exists else "it is missing")
+    if os.path.getsize(source) > MAX_BYTES:  # noqa: PTH202
         raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB; shrink it")
-    return path.open("rb")
+    return open(source, "rb")  # noqa: PTH123
 
 
 def _digest(source: str | bytes) -> bytes:
