@@ -34,9 +34,10 @@ from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas.constants import constant
 from egs_theory._engine.formulas.enclosures import rational_bounds
 from egs_theory._engine.tracing.interception import Interception
-from egs_theory._engine.tracing.operations import Tracer, tensors_in
+from egs_theory._engine.tracing.operations import tensors_in
 from egs_theory._engine.tracing.recorder import Recorder
 from egs_theory._engine.tracing.shadows import Shadows, kind_of
+from egs_theory._engine.tracing.tracer import Tracer
 
 KINKS = [0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, 1.5]
 SPECIALS = [0.0, 1.0, -1.0, 0.5, -2.0, math.inf, -math.inf, math.nan]

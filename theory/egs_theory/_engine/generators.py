@@ -12,7 +12,16 @@ import torch
 from egs_theory._engine import places
 from egs_theory._engine.clock import is_importing
 from egs_theory._engine.patching import replaced
-from egs_theory._engine.tracing.operations import generator_seed
+
+_FIRST_SEED = 0x5EED5EED5EED  # No claim is likely to choose it for itself.
+
+
+def generator_seed(seed: int) -> int:
+    return _FIRST_SEED + seed
+
+
+def seeded_by_claim(seed: int, options: dict[str, Any]) -> bool:
+    return torch.initial_seed() != generator_seed(seed) or options.get("generator") is not None
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from egs_theory._engine import places
 from egs_theory._engine.formulas.sampled import TIE, Array
+from egs_theory._engine.generators import seeded_by_claim
 from egs_theory._engine.patching import replaced
 from egs_theory._engine.tracing.operations import (
     COMPARISONS,
     Mode,
     name_of,
     run,
-    seeded_by_claim,
     tensors_in,
 )
 

@@ -10,6 +10,7 @@ from egs_theory._engine.claim import Claim, Draw, Point, approximately
 from egs_theory._engine.clock import Clock, OutOfTime
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas.expressions import TRUE, Expr
+from egs_theory._engine.generators import generator_seed
 from egs_theory._engine.observing import Observer
 from egs_theory._engine.outcome import Coverage, Outcome
 from egs_theory._engine.scripts import script_for
@@ -17,7 +18,6 @@ from egs_theory._engine.searching.counterexamples import agrees, replay, shrink,
 from egs_theory._engine.searching.hunt import Hunt, Refuted, fails_clearly, is_mild
 from egs_theory._engine.searching.rounding import standing_of
 from egs_theory._engine.sizes import described
-from egs_theory._engine.tracing.operations import generator_seed
 from egs_theory._engine.tracing.rules.registry import each
 
 _MOST_SHRUNK = 64  # Input elements, where only runs confirm the failure

@@ -21,11 +21,11 @@ from egs_theory._engine.proving.every_size import prove_for_every_size
 from egs_theory._engine.proving.prover import Prover
 from egs_theory._engine.sizes import Size
 from egs_theory._engine.tracing.interception import Interception
-from egs_theory._engine.tracing.operations import Tracer
 from egs_theory._engine.tracing.recorder import Elements, Recorder
 from egs_theory._engine.tracing.rules.reductions import all_of, any_of
 from egs_theory._engine.tracing.scalars import InvertedConditionError, Scalar, expression_of, wrap
 from egs_theory._engine.tracing.shadows import Shadows
+from egs_theory._engine.tracing.tracer import Tracer
 
 _MOST_PATHS = 2000
 

@@ -22,6 +22,7 @@ from egs_theory._engine.tracing.interception import Interception
 from egs_theory._engine.tracing.recorder import Recorder
 from egs_theory._engine.tracing.rules import RULES
 from egs_theory._engine.tracing.shadows import Shadows
+from egs_theory._engine.tracing.tracer import Tracer
 
 pytestmark = pytest.mark.slow
 
@@ -160,7 +161,7 @@ def in_float64():
 def traced(case, kind):
     recorder = Recorder(Clock(600))
     shadows = Shadows(recorder, ())
-    tracer = operations.Tracer(recorder, shadows, 0)
+    tracer = Tracer(recorder, shadows, 0)
     kinds = {"x": "real", "y": "real", "k": "whole"}
     inputs = [recorder.variables(name, (2, 3), kinds[name], "input") for name in kinds]
     # A variable is finite, so a quotient stands for a value that may not be.

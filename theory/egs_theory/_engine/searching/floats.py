@@ -13,13 +13,13 @@ from egs_theory._engine import places
 from egs_theory._engine.claim import Claim, Draw, Point, Setting, approximately
 from egs_theory._engine.clock import Clock, OutOfTime
 from egs_theory._engine.conditions import ClaimError
+from egs_theory._engine.generators import generator_seed
 from egs_theory._engine.observing import Observer
 from egs_theory._engine.outcome import Coverage, Outcome
 from egs_theory._engine.scripts import script_for
 from egs_theory._engine.searching.counterexamples import shrink
 from egs_theory._engine.searching.draws import Drawer
 from egs_theory._engine.sizes import Size, Sizes, described
-from egs_theory._engine.tracing.operations import generator_seed
 
 FLOAT_TYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _DRAWS_PER_EXAMPLE = 4

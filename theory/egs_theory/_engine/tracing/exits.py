@@ -21,7 +21,6 @@ from egs_theory._engine.clock import is_importing
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas import functions as fn
 from egs_theory._engine.patching import replaced, replaced_names
-from egs_theory._engine.tracing.operations import Tracer
 from egs_theory._engine.tracing.recorder import Elements, current
 from egs_theory._engine.tracing.rules.registry import each
 from egs_theory._engine.tracing.scalars import (
@@ -33,6 +32,7 @@ from egs_theory._engine.tracing.scalars import (
     traced_math,
     wrap,
 )
+from egs_theory._engine.tracing.tracer import Tracer
 
 _MATH_ORIGINALS = {name: getattr(math, name) for name in MATH}
 _DTYPES = {float: torch.float64, int: torch.int64}

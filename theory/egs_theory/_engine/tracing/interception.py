@@ -19,10 +19,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas import functions as fn
 from egs_theory._engine.tracing.exits import Exits, is_scalar, shape_of
-from egs_theory._engine.tracing.operations import COMPARISONS, Tracer, tensors_in
+from egs_theory._engine.tracing.operations import COMPARISONS, tensors_in
 from egs_theory._engine.tracing.recorder import Elements
 from egs_theory._engine.tracing.rules.reductions import memberships
 from egs_theory._engine.tracing.scalars import Scalar
+from egs_theory._engine.tracing.tracer import Tracer
 
 # These say nothing of a tensor's values or lengths, as do most of those that start with "is_".
 _DESCRIBE = {
@@ -112,7 +113,9 @@ class Interception(TorchFunctionMode):
         if name == "deepcopy":
             return self._copied(*args)
         leaves = tree_leaves((args, options))
-        self.tracer.written.update(abs(leaf) for leaf in leaves if issubclass(type(leaf), float))
+        self.tracer.reader.written.update(
+            abs(leaf) for leaf in leaves if issubclass(type(leaf), float)
+        )
         if name in _READ_MEMORY:
             settings = (v for t in tensors_in([args[1:], options]) for v in self.exits.read(t).flat)
             if not all(value.closed for value in settings):
@@ -230,7 +233,7 @@ class Interception(TorchFunctionMode):
         if scale is None:
             scale = Scalar(1 / ex.sqrt(self.recorder.length(shape_of(query)[-1])))
         elif type(scale) is float:
-            self.tracer.written.add(abs(scale))
+            self.tracer.reader.written.add(abs(scale))
         return func(query * self.tensor(scale), *arguments, **options, scale=1.0)
 
     def _filled(self, func: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
