@@ -20,6 +20,7 @@ from egs_theory._engine.patching import replaced
 
 _WALL_FACTOR, _WALL_GRACE = 30, 5
 _TICK = 0.25
+_OBJECTS_PER_COLLECTION = 50_000
 _CLEANING_UP = {"__enter__", "__exit__", "__del__"}
 
 
@@ -167,10 +168,14 @@ def _housekeeping_uncounted() -> Iterator[None]:
     def around_collection(phase: str, _: Any) -> None:
         (_meter.pause if phase == "start" else _meter.resume)()
 
+    thresholds = gc.get_threshold()
+    # Formulas are many small objects with no cycles, so frequent collections find nothing.
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_PER_COLLECTION))
     gc.callbacks.append(around_collection)
     try:
         with replaced(machinery, {"_find_and_load": uncounted_load}):
             yield
     finally:
         gc.callbacks.remove(around_collection)
+        gc.set_threshold(*thresholds)
         _meter.pauses = 0  # An interruption may have come between a pause and its end.

@@ -1,9 +1,10 @@
-"""The random generators that everyone shares. A run finds them seeded, and leaves no trace."""
+"""The random generators that everyone shares. A run finds them seeded, and none is changed."""
 
 import os
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,24 +26,15 @@ def seeded_by_claim(seed: int, options: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def seeded(seed: int, on_draw: Callable[[str | None], None]) -> Iterator[None]:
-    """``on_draw`` is told, with the place if that is known, when it draws from outside torch."""
-    devices = [d for d in (torch.cuda, torch.xpu) if d.is_initialized()]
+def kept() -> Iterator[None]:
+    """Put the generators back afterwards. Saving them takes as long as a small claim's run."""
+    devices = _devices()
     of_devices = [device.get_rng_state_all() for device in devices]
     of_mps = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
     before = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    torch.default_generator.manual_seed(generator_seed(seed))
-    for device in devices:
-        device.manual_seed_all(generator_seed(seed))
-    random.seed(seed)
-    np.random.seed(seed)
-    untouched = _others()
     try:
-        with _entropy_watched(on_draw):
-            yield
+        yield
     finally:
-        if _others() != untouched:
-            on_draw(None)
         torch.set_rng_state(before[0])
         random.setstate(before[1])
         np.random.set_state(before[2])
@@ -52,9 +44,29 @@ def seeded(seed: int, on_draw: Callable[[str | None], None]) -> Iterator[None]:
             torch.mps.set_rng_state(of_mps)
 
 
-def _others() -> Any:
-    _, keys, position, *_ = np.random.get_state()
-    return random.getstate(), np.asarray(keys).tobytes(), position
+@contextmanager
+def seeded(seed: int, on_draw: Callable[[str | None], None]) -> Iterator[None]:
+    """``on_draw`` is told, with the place if that is known, when it draws from outside torch."""
+    torch.default_generator.manual_seed(generator_seed(seed))
+    for device in _devices():
+        device.manual_seed_all(generator_seed(seed))
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        with _entropy_watched(on_draw):
+            yield
+    finally:
+        if (random.random(), np.random.random()) != _first_draws(seed):
+            on_draw(None)
+
+
+def _devices() -> list[Any]:
+    return [device for device in (torch.cuda, torch.xpu) if device.is_initialized()]
+
+
+@cache
+def _first_draws(seed: int) -> tuple[float, float]:
+    return random.Random(seed).random(), np.random.RandomState(seed).random()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from egs_theory._engine.patching import replaced
 from egs_theory._engine.tracing.operations import (
     COMPARISONS,
     Mode,
+    has_translation,
     name_of,
     run,
     tensors_in,
@@ -51,7 +53,7 @@ class Observer(Mode):
     """Takes floats that differ by about a rounding error as equal.
 
     Attributes:
-        operations: Each of torch's operations that ran, with the place where it first did.
+        operations: Each of torch's operations that ran, with its place if it has no translation.
         amounts: The plain numbers that they were given.
         work: About how many steps of arithmetic they took.
         widest: The most elements in any of their results.
@@ -87,11 +89,10 @@ class Observer(Mode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, options = name_of(func), kwargs or {}
-        if name not in self.operations and not (
-            func.is_view or torch.Tag.inplace_view in func.tags
-        ):
-            self.operations[name] = places.here()
-        if torch.Tag.nondeterministic_seeded in func.tags:
+        is_view, is_draw = _kind_of(func)
+        if name not in self.operations and not is_view:
+            self.operations[name] = None if has_translation(name) else places.here()
+        if is_draw:
             self.draws.add(seeded_by_claim(self.seed, options))
         args = self.before(func, args)
         result = run(func, args, options) if self.widens else func(*args, **options)
@@ -107,7 +108,7 @@ class Observer(Mode):
         self.amounts.update(value for value in args if type(value) in (int, float))
         tensors = [*inputs, *outputs]
         for tensor in tensors:
-            if tensor.is_floating_point():
+            if tensor.dtype is not torch.float64 and tensor.is_floating_point():
                 self.unit = max(self.unit, torch.finfo(tensor.dtype).eps)
         if tensors and not func.is_view:
             sizes = [tensor.numel() for tensor in tensors]
@@ -120,10 +121,12 @@ class Observer(Mode):
         if name in ("equal", "allclose") and left.shape != right.shape:
             return result
         common = torch.result_type(left, right)
-        pair = (torch.as_tensor(side, dtype=common).detach() for side in (left, right))
-        if not common.is_floating_point:  # A number may not fit the tensor's type.
-            pair = (torch.as_tensor(side).detach() for side in (left, right))
-        sides = np.stack(np.broadcast_arrays(*(side.cpu().double().numpy() for side in pair)))
+        dtype = common if common.is_floating_point else None  # A number may not fit an integer.
+        pair = [
+            torch.as_tensor(side, dtype=dtype).double().numpy(force=True) for side in (left, right)
+        ]
+        sides = np.empty((2, *np.broadcast(*pair).shape))
+        sides[0], sides[1] = pair
         if name == "allclose":
             plain = np.isclose(*sides, *args[2:])
         elif name == "equal":
@@ -139,15 +142,18 @@ class Observer(Mode):
     def compare(
         self, name: str, sides: Array, plain: Any, *, of_float_tensors: bool, exact: bool = False
     ) -> Array:
-        share = 0 if exact else TIE if self.unit == _FINEST else _COARSE_TIE
-        with np.errstate(all="ignore"):
-            # A comparison with zero has no scale of its own, so it is given a small one.
-            scale = np.where((sides == 0).any(0), 1e-3, np.abs(sides).min(0))
-            tied = np.asarray(np.abs(sides[0] - sides[1]) < share * scale)
+        tied = np.zeros(sides.shape[1:], bool) if exact else self._tied(sides)
         answer = np.where(tied, answer_at_a_tie(name), plain)
         comparison = Comparison(name, sides, tied, answer, of_float_tensors)
         self.comparisons.append(comparison)
         return np.asarray(self.answer(comparison))
+
+    def _tied(self, sides: Array) -> Array:
+        share = TIE if self.unit == _FINEST else _COARSE_TIE
+        with np.errstate(all="ignore"):
+            # A comparison with zero has no scale of its own, so it is given a small one.
+            scale = np.where((sides == 0).any(0), 1e-3, np.abs(sides).min(0))
+            return np.asarray(np.abs(sides[0] - sides[1]) < share * scale)
 
     def watched(self, value: Any) -> Any:
         """A float or an array of them, whose comparisons are seen although it is outside torch."""
@@ -177,6 +183,13 @@ class Observer(Mode):
         self.widens, self.seed = widens, seed
         with replaced(Tensor, {n: exit_from_torch(n) for n in ("item", "tolist", "numpy")}), self:
             yield
+
+
+@cache
+def _kind_of(operation: Any) -> tuple[bool, bool]:
+    """Whether it is a view, and whether it draws random numbers."""
+    is_view = operation.is_view or torch.Tag.inplace_view in operation.tags
+    return is_view, torch.Tag.nondeterministic_seeded in operation.tags
 
 
 def answer_at_a_tie(name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from egs_theory._engine import places
+from egs_theory._engine import generators, places
 from egs_theory._engine.claim import Claim
 from egs_theory._engine.clock import Clock, OutOfTime
 from egs_theory._engine.inquiry import Inquiry
@@ -66,7 +66,7 @@ def settle(
         if sizes is not None or dtype is not None:
             raise ValueError("A property takes its sizes and its dtype from its example inputs.")
         clock = Clock(timeout)
-        with _ONE_AT_A_TIME, suppress(OutOfTime), clock.interrupting():
+        with _ONE_AT_A_TIME, generators.kept(), suppress(OutOfTime), clock.interrupting():
             return conjecture.decide(examples, clock)
         return _TOO_LATE
 
@@ -82,7 +82,7 @@ def settle(
         except OutOfTime:
             return _TOO_LATE
 
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, generators.kept():
         if isinstance(conjecture, Invariant):
             induction = Induction(conjecture)
             claim = induction.claim(conjecture.holds, induction.parameters)

@@ -111,7 +111,7 @@ class Algebra:
         return value if len(value.terms) <= 1 else self._block(value)
 
     def _block(self, value: Polynomial) -> Polynomial:
-        unit = value.scaled(1 / Fraction(value.leading))
+        unit = value.unit
         return self.atom("block", unit, within=self.range(unit)).scaled(value.leading)
 
     def _multiplied(self, left: Polynomial, right: Polynomial) -> Polynomial:
@@ -324,7 +324,7 @@ class Algebra:
         if outside and rest.terms:
             inside = self.product(self._monomial(merged(common, raised(outside, -1))), rest)
             return self.product(self._monomial(outside), self.magnitude(inside, fork))
-        unit = value.scaled(1 / Fraction(value.leading))
+        unit = value.unit
         size = self.choice(
             self.has_sign(unit, NEGATIVE),
             unit.scaled(-1),
@@ -337,6 +337,9 @@ class Algebra:
     # What is known
 
     def range(self, value: Polynomial) -> Range:
+        return self._range_by_terms(value).meet(Range.with_signs(self._recalled(value)))
+
+    def _range_by_terms(self, value: Polynomial) -> Range:
         if value not in self._ranges:
             bounds = Range.at(0)
             for monomial, factor in value.terms.items():
@@ -345,10 +348,10 @@ class Algebra:
                 if bounds == Range():
                     break
             self._ranges[value] = bounds
-        return self._ranges[value].meet(Range.with_signs(self._recalled(value)))
+        return self._ranges[value]
 
     def signs(self, value: Polynomial) -> int:
-        return self.range(value).signs & self._recalled(value)
+        return self._range_by_terms(value).signs & self._recalled(value)
 
     def atom_signs(self, index: int) -> int:
         atom = self.atoms[index]
@@ -358,14 +361,14 @@ class Algebra:
     def _recalled(self, value: Polynomial) -> int:
         if not self._known or value.value is not None:
             return ANY_SIGN
-        signs = self._known.get(value.scaled(1 / Fraction(value.leading)), ANY_SIGN)
+        signs = self._known.get(value.unit, ANY_SIGN)
         return signs if value.leading > 0 else flipped(signs)
 
     def learn(self, value: Polynomial, signs: int) -> None:
         """Take it as known that ``value`` has one of these signs."""
         if value.value is not None:
             return
-        unit = value.scaled(1 / Fraction(value.leading))
+        unit = value.unit
         signs = signs if value.leading > 0 else flipped(signs)
         signs = self._known[unit] = signs & self._known.get(unit, ANY_SIGN)
         monomial = max(unit.terms)
@@ -449,7 +452,7 @@ class Algebra:
         if value.value is not None or wanted in (0, ANY_SIGN):
             return TRUE if Range.at(value.value or 0).signs & wanted else FALSE
         wanted = wanted if value.leading > 0 else flipped(wanted)
-        unit = value.scaled(1 / Fraction(value.leading))
+        unit = value.unit
         # Of a condition and its negation, only one is a leaf.
         negated = bool(wanted & POSITIVE)
         axes = self.axes(unit)

@@ -35,11 +35,12 @@ def raised(monomial: Monomial, exponent: Rational) -> Monomial:
 class Polynomial:
     """Immutable. Products are the business of :class:`Algebra`, which knows what the atoms are."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_unit", "terms")
 
     def __init__(self, terms: Mapping[Monomial, Rational]) -> None:
         self.terms = {monomial: tidy(factor) for monomial, factor in terms.items() if factor}
         self._hash: int | None = None
+        self._unit: Polynomial | None = None
 
     @staticmethod
     def of(value: Rational) -> "Polynomial":
@@ -65,6 +66,13 @@ class Polynomial:
     @property
     def leading(self) -> Rational:
         return self.terms[max(self.terms)]
+
+    @property
+    def unit(self) -> "Polynomial":
+        """The multiple whose leading factor is 1."""
+        if self._unit is None and self.leading != 1:
+            self._unit = self.scaled(1 / Fraction(self.leading))
+        return self._unit or self
 
     @property
     def atoms(self) -> list[int]:

@@ -66,6 +66,7 @@ class Script:
         self.contents = Contents(algebra, conditions)
         self.inputs: dict[str, Expr] = {}
         self.exact, self.linear, self.whole = True, True, False
+        self._powers: dict[tuple[int, Rational], list[str]] = {}
         self._lines: list[str] = []
         self._names: dict[object, str] = {}
         for index in sorted(self.contents.exponents):  # An atom's parts are older than it is.
@@ -136,6 +137,11 @@ class Script:
 
     def _power(self, index: int, exponent: Rational) -> list[str]:
         """The factors of a power, all of them the same name."""
+        if (index, exponent) not in self._powers:
+            self._powers[index, exponent] = self._new_power(index, exponent)
+        return self._powers[index, exponent]
+
+    def _new_power(self, index: int, exponent: Rational) -> list[str]:
         step = self.contents.step(index)
         is_exp = self.algebra.atoms[index].kind == "exp"
         degrees = [modulus(other / step) for other in self.contents.exponents[index]]

@@ -1,6 +1,7 @@
 """torch's operations below autograd: their names, their kinds, and how to call one."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -55,6 +56,7 @@ INDEXED = (
     "embedding",
     "nll_loss",
 )
+_SEQUENCES = list, tuple
 
 
 class Mode(TorchDispatchMode):
@@ -66,6 +68,7 @@ class Mode(TorchDispatchMode):
         return False  # Otherwise the first operation imports the compiler, which takes seconds.
 
 
+@cache
 def name_of(operation: Any) -> str:
     return str(operation.overloadpacket.__name__).removesuffix("_")
 
@@ -97,6 +100,8 @@ def is_float(value: Any) -> bool:
 def tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
-    parts = value.values() if type(value) is dict else value
-    is_container = type(value) is dict or isinstance(value, list | tuple)
-    return [tensor for part in parts for tensor in tensors_in(part)] if is_container else []
+    found: list[Tensor] = []
+    if type(value) is dict or isinstance(value, _SEQUENCES):
+        for part in value.values() if type(value) is dict else value:
+            found += tensors_in(part)
+    return found
