@@ -1,6 +1,9 @@
-"""How a file of claims with known answers marks them, and what such files share."""
+"""How a file of claims with known answers marks them, and what the scripts share."""
 
+import argparse
+import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float
@@ -55,3 +58,17 @@ def stepped(make: Function, start: Tensor, *gradients: Tensor, **options: Any) -
         weight.grad = slope.clone()
         optimizer.step()
     return weight.detach()
+
+
+def parser_for(description: str | None, subjects: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{subjects}; by default, all")
+    parser.add_argument("--out", type=Path, help="A JSON file for the result")
+    return parser
+
+
+def report(result: dict[str, Any], out: Path | None) -> None:
+    text = json.dumps({"format": 1, **result}, indent=2) + "\n"
+    print(text, end="")
+    if out:
+        out.write_text(text, encoding="utf-8")

@@ -8,9 +8,7 @@ on integers of several widths. The engine may decline any of these, but must nev
 exit code is 1 if it does.
 """
 
-import argparse
 import importlib.util
-import json
 import math
 import random
 import sys
@@ -20,12 +18,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from claim_corpus import parser_for, report
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -55,6 +53,8 @@ TRIALS: dict[str, tuple[torch.dtype, list[Any] | None, bool]] = {
     "uint8": (torch.uint8, [0, 1, 3, 128, 200, 255], False),
     "bool": (torch.bool, [False, True], False),
 }
+OPERANDS = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2}
+_CALLS: dict[tuple[str, torch.dtype], list[Any]] = {}
 SAMPLES, SECONDS = 3, 2
 SMALL, LARGE = 130, 700  # In elements. A large sample is taken only if there is no small one.
 
@@ -65,21 +65,28 @@ def database() -> list[Any]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     usable = (op for op in op_db if torch.float64 in op.supported_dtypes("cpu"))
-    return [op for op in usable if not op.has_nondeterministic_output and "empty" not in op.name]
+    # The first give memory that was never written, and the second run only on a GPU.
+    usable = (op for op in usable if "empty" not in op.name and "jiterator" not in op.name)
+    return [op for op in usable if not op.has_nondeterministic_output]
 
 
-def samples_of(op: Any, dtype: torch.dtype, pool: list[Any] | None) -> Iterator[Any]:
-    """Some small samples. A function of one or two numbers gets every pair from ``pool`` too."""
+def small_calls(op: Any, dtype: torch.dtype) -> list[Any]:
     found = []
     with suppress(Exception):  # Some cannot be made in every type.
         for sample in islice(op.sample_inputs("cpu", dtype, set_seed=False), 60):
             call = (sample.input, *sample.args), sample.kwargs
             found += [call] * (elements_in(call) > 0)
-    count = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2}.get(type(op).__name__)
-    if count == 1:
+    if OPERANDS.get(type(op).__name__) == 1:
         found = [((first.flatten()[:20], *rest), options) for (first, *rest), options in found]
     small = [call for call in found if elements_in(call) <= SMALL]
-    found = small or sorted((c for c in found if elements_in(c) <= LARGE), key=elements_in)[:1]
+    return small or sorted((c for c in found if elements_in(c) <= LARGE), key=elements_in)[:1]
+
+
+def samples_of(op: Any, dtype: torch.dtype, pool: list[Any] | None) -> Iterator[Any]:
+    """Some small samples. A function of one or two numbers gets every pair from ``pool`` too."""
+    if (op.full_name, dtype) not in _CALLS:  # Making them takes longer than trying them.
+        _CALLS[op.full_name, dtype] = small_calls(op, dtype)
+    found, count = _CALLS[op.full_name, dtype], OPERANDS.get(type(op).__name__)
     generator = random.Random(op.full_name)
     for call in generator.sample(found, min(len(found), SAMPLES)):
         leaves, layout = tree_flatten(call)
@@ -96,7 +103,7 @@ def elements_in(call: Any) -> int:
 
 def refilled(leaf: Any, dtype: torch.dtype, pool: list[Any] | None, generator: Any) -> Any:
     if not isinstance(leaf, Tensor) or leaf.dtype != dtype or leaf.layout != torch.strided:
-        return leaf
+        return leaf.clone() if isinstance(leaf, Tensor) else leaf
     if pool is None:
         return (leaf.detach() * 256).round() / 256  # These mean the same as floats and as reals.
     return torch.tensor(generator.choices(pool, k=leaf.numel()), dtype=dtype).reshape(leaf.shape)
@@ -201,10 +208,8 @@ def trial(op: Any, name: str) -> Iterator[tuple[str, Any, set[str]]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="Operations; by default, all")
+    parser = parser_for(__doc__, "Operations")
     parser.add_argument("--sample", type=int, help="Try only this many, chosen with a fixed seed")
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     ops = [op for op in database() if op.full_name in options.names or not options.names]
@@ -218,7 +223,9 @@ def main() -> None:
         for name in TRIALS:
             findings = [finding for finding, _, _ in trial(op, name)]
             counts.update(findings)
-            wrong += [f"{op.full_name}: {name}"] * ("differs" in findings)
+            if "differs" in findings:
+                wrong.append(f"{op.full_name}: {name}")
+                print(f"{wrong[-1]} differ from torch's", file=sys.stderr, flush=True)
             if name == "values":
                 tried += bool(findings)
                 if "declined" in findings:
@@ -226,7 +233,6 @@ def main() -> None:
                 if "agrees" not in findings:
                     break
     result = {
-        "format": 1,
         "torch": torch.__version__,
         "operations": tried,
         "translated": tried - len(partly) - len(untranslated),
@@ -235,10 +241,7 @@ def main() -> None:
         "translated_for_some_samples": partly,
         "untranslated": untranslated,
     }
-    text = json.dumps(result, indent=2) + "\n"
-    print(text, end="")
-    if options.out:
-        options.out.write_text(text, encoding="utf-8")
+    report(result, options.out)
     sys.exit(1 if wrong else 0)
 
 

@@ -8,8 +8,6 @@ claim as they do, with ``@known("true", N=(1, 3))`` or ``@known("false")`` from 
 the solver's included and imports left out.
 """
 
-import argparse
-import json
 import statistics
 import sys
 from collections import Counter
@@ -17,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from claim_corpus import CORPUS, Known
+from claim_corpus import CORPUS, Known, parser_for, report
 
 from egs_theory import ClaimError, Outcome, settle
 from egs_theory._engine.clock import Clock
@@ -67,9 +65,7 @@ def measure(claims: dict[str, Known]) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="Claims to try; by default, all")
-    parser.add_argument("--out", type=Path, help="A JSON file for the result")
+    parser = parser_for(__doc__, "Claims to try")
     parser.add_argument("--file", type=Path, help="A file of claims, in place of the two sets")
     options = parser.parse_args()
     sets = {}
@@ -81,10 +77,7 @@ def main() -> None:
             sets[path.stem.removeprefix("claim_")] = measure(chosen)
     if not sets:
         parser.error("No claim was found.")
-    text = json.dumps({"format": 1, "timeout": TIMEOUT, "sets": sets}, indent=2) + "\n"
-    print(text, end="")
-    if options.out:
-        options.out.write_text(text, encoding="utf-8")
+    report({"timeout": TIMEOUT, "sets": sets}, options.out)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,8 @@ class Claim:
     has_premises: bool = False
     # Whether it may return nothing, because its assertions are what it claims.
     asserts: bool = False
+    # Whether each call follows another on the same inputs, which fills the caches.
+    is_warm: bool = False
 
     @staticmethod
     def of(function: Callable[..., Any]) -> "Claim":
@@ -110,6 +112,9 @@ class Claim:
 
     def call(self, arguments: Mapping[str, Any], stated: list[Any]) -> Any:
         """What the function returns. The premises of each call of ``given`` join ``stated``."""
+        if self.is_warm:
+            with stated_premises([]):
+                self.function(**deepcopy(dict(arguments)))
         with stated_premises(stated):
             result = self.function(**arguments)
         self.has_premises |= bool(stated) or isinstance(result, Implication)

@@ -248,7 +248,10 @@ class Inquiry:
             self._prove_formula(Formula(other), clock, patient)
 
     def _other_readings(self, translation: Translation, clock: Clock) -> Iterator[Translation]:
-        """A claim that asks for the type or dtype of its inputs must hold for each answer."""
+        """A claim must hold for each type of its inputs, and whether or not its caches are full."""
+        if self.claim.surroundings.cache:
+            warm = replace(self.claim, is_warm=True)
+            yield translate(warm, translation.size, clock, list(translation.axes.values()))
         if self._alternative is not None and repeats(translation, self._alternative, clock):
             return
         if not repeats(translation, self.claim, clock):
@@ -264,7 +267,7 @@ class Inquiry:
 
     def _prove_formula(self, formula: Formula, clock: Clock, patient: bool) -> None:
         translation, claim = formula.translation, formula.claim
-        may_refute = claim is self.claim or not claim.has_tensors
+        may_refute = claim is self.claim or not (claim.has_tensors or claim.is_warm)
 
         def refutes(model: Model) -> bool:
             # A model hugs a rounded constant, where nothing can be confirmed, so it is moved too.
@@ -283,6 +286,9 @@ class Inquiry:
                 *self._defined(formula, hypotheses, path.conclusion or TRUE), patient=patient
             )
             if answer.status != "proved":
+                if claim.is_warm:
+                    cache = claim.surroundings.cache
+                    raise _Stuck(f"It is proved for a first call only, which changes {cache}.")
                 if claim is not self.claim:
                     raise _Stuck(
                         "It depends on the type of its inputs, and is proved for only one."
@@ -330,6 +336,8 @@ class Inquiry:
 
     def _check_against_code(self, formula: Formula, clock: Clock) -> None:
         """The first sizes get the thorough check, since a mistake there is one at any size."""
+        if formula.claim.is_warm:  # The search has run it with its caches full.
+            return
         is_own = formula.claim is self.claim
         thorough = self._thorough_checks > 0 and not formula.translation.axes
         self._thorough_checks -= thorough and is_own

@@ -166,6 +166,10 @@ class Observer(Mode):
             return [self.watched(item) for item in value]
         return _WatchedFloat(value, self) if type(value) in (float, Fraction) else value
 
+    def computed(self, value: Any) -> Any:
+        """A chance to change a new result of NumPy's arithmetic."""
+        return self.watched(value)
+
     @contextmanager
     def installed(self, *, widens: bool, seed: int) -> Iterator[None]:
         def exit_from_torch(name: str) -> Callable[..., Any]:
@@ -251,7 +255,7 @@ class _WatchedArray(np.ndarray):
             options["out"] = tuple(map(plain, options["out"]))
         result = getattr(ufunc, method)(*map(plain, inputs), **options)
         if ufunc.__name__ not in _UFUNCS or method != "__call__" or options:
-            return self.observer.watched(result)
+            return (self.observer.watched if "out" in options else self.observer.computed)(result)
         sides = np.stack(np.broadcast_arrays(*map(plain, inputs))).astype(float)
         name = _UFUNCS[ufunc.__name__]
         return self.observer.compare(name, sides, result, of_float_tensors=False)[()]

@@ -120,7 +120,7 @@ def test_a_model_too_large_to_trace_is_refuted_by_runs_but_not_by_rounding(batch
         lambda x: torch.linalg.eigvalsh(x[:, None] * x) >= 0,
         lambda x: torch.fft.ifft(torch.fft.fft(x)).real == x,
         lambda x: torch.special.log_ndtr(100 * x) < 0,
-        lambda x: (x.abs().lgamma().tanh().abs() < 1) | (x == 0),
+        lambda x: x.i0().tanh() < 1,
     ],
 )
 def test_rounding_is_no_failure_where_there_are_no_formulas(body):
@@ -220,3 +220,34 @@ def test_a_library_that_draws_an_id_does_not_turn_rounding_into_a_failure(offset
         return (values - values.mean()).sum() == offset
 
     assert quickly(centres).failed == failed
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: (x + 1000).repeat(99).tanh_() < 1,
+        lambda x: torch.full((300,), 1e-30).to(x).add_(1) > 1,
+        lambda x: (x.numpy() + 1e17 - 1e17 == x.numpy()).all(),
+    ],
+)
+def test_rounding_in_place_or_in_numpy_refutes_nothing(body):
+    def claim(x: Vector):
+        return body(x)
+
+    assert quickly(claim).verdict != "false"
+
+
+def unseen(function, x):
+    """As in scikit-learn, whose check of its inputs hides the arithmetic that follows."""
+    return bool(function(np.array(x.numpy())))
+
+
+def test_a_failure_outside_torch_counts_if_it_goes_with_a_tie():
+    def has_a_spread(x: Vector):
+        return unseen(lambda values: values.max() - values.min() > 0, x)
+
+    def mean_is_at_most_the_largest(x: Vector):
+        return unseen(lambda values: values.mean() <= values.max(), x)
+
+    assert quickly(has_a_spread).failed
+    assert not settle(mean_is_at_most_the_largest, timeout=600).failed

@@ -91,6 +91,12 @@ F.max_pool2d(x[None], 2, ceil_mode=True); F.fold(x.reshape(1, 2, 3), (1, 4), (1,
 F.affine_grid(x[None], [1, 1, 2, 2], False); F.pad(x[None], (1, 1), mode="circular")
 F.grid_sample(x[None, None], y[None, None, :, :2] / 4, align_corners=False)
 F.channel_shuffle(x.reshape(1, 6, 1), 2); x.masked_scatter(torch.eye(2, 3) > 0, y)
+(k - 2) >> 1; (k - 1) << 3; k.bitwise_right_shift(1); k.to(torch.int8).bitwise_left_shift(7)
+k.clone().__irshift__(1); k.clone().__ilshift__(2); (x.abs() + 0.25).digamma(); (x / 8).erfinv()
+torch.linalg.cholesky(x @ x.T + torch.eye(2)); F.bilinear(x, y, (x.T @ y)[None])
+torch.linalg.solve_triangular(x[:, :2].abs() + 1, y, upper=True); (x * 0 + math.pi / 6 * 7).cos()
+torch.linalg.solve_triangular(x[:, :2], y.T, upper=True, left=False, unitriangular=True)
+torch.nn.utils.rnn.pack_padded_sequence(x, [3, 1], True).data
 """
 # The value and the gradient of these are both compared.
 DIFFERENTIATED = """
@@ -107,6 +113,7 @@ F.embedding(k, x.T); F.nll_loss(x[0], k[0, 0], reduction="none"); F.layer_norm(x
 F.normalize(x); F.batch_norm(x, None, None, training=True); F.cosine_similarity(x, y)
 x.sort(dim=1, stable=True).values; F.scaled_dot_product_attention(x[None], y[None], x[None])
 x.where(x > 0, x.log()); x.logit(0.1); F.hardswish(x); F.hardsigmoid(x); F.mish(x); F.hardshrink(x)
+(x.abs() + 0.5).lgamma(); F.max_pool3d(x[None, None], (1, 2, 2), 1)
 F.softshrink(x); F.prelu(x, y[0]); F.glu(x, 0); F.group_norm(x[None], 1); torch.cdist(x, y)
 torch.cdist(x, y, 1); F.max_pool1d(x, 2, 1)
 F.conv1d(x[None], y[:, None, :2], x[:, 0], padding=2, dilation=2, groups=2)

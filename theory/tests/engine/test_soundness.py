@@ -195,8 +195,8 @@ def test_claims_about_tensors(body, verdict):
 
 
 def test_an_operation_with_no_rule_is_named():
-    outcome = on_tensor(lambda x: x.abs().add(1).lgamma() >= -1)
-    assert (outcome.strength, "lgamma" in outcome.reason) == ("tested", True)
+    outcome = on_tensor(lambda x: x.abs().add(1).i0() >= -1)
+    assert (outcome.strength, "i0" in outcome.reason) == ("tested", True)
     line = test_an_operation_with_no_rule_is_named.__code__.co_firstlineno + 1
     assert outcome.place == f"test_soundness.py:{line}"
 
@@ -259,6 +259,17 @@ def test_a_cache_is_no_hidden_state_unless_it_goes_stale():
     remembers = on_tensor(lambda x: cache.setdefault("x", x.clone()) * x >= 0)
     assert all("hidden state" in outcome.reason for outcome in (stale, remembers))
     assert not cache
+
+
+def test_a_proof_covers_the_calls_that_find_a_cache_full():
+    cache = {}
+
+    def differs_when_full(x):
+        is_full = "full" in cache
+        cache["full"] = True
+        return x * x != 2 if is_full else x == x
+
+    assert "first call only" in on_tensor(differs_when_full, 1).reason
 
 
 def test_whole_numbers_wrap_and_labels_have_a_range():

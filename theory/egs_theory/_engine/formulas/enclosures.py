@@ -84,10 +84,24 @@ def apply(name: str, operands: Sequence[Enclosure], payload: Any = None) -> Encl
         case "exp" | "sin" | "cos" | "atan" if _moderate(first):
             result = _widened(getattr(libmp, f"mpi_{name}")(first, BITS))
         case "erf":
-            with mpmath.workprec(BITS + 32):
-                low, high = (mpmath.erf(mpmath.mpf(end))._mpf_ for end in first)
-            result = _widened((low, high))
+            result = _rising(mpmath.erf, first)
+        case "erfinv" if below(libmp.mpi_abs(first, BITS), _NEARLY_ONE):
+            result = _rising(mpmath.erfinv, first)
+        case "digamma" if sign(first) == 1 and _moderate(first):
+            result = libmp.mpi_add(_rising(mpmath.digamma, first), _NEARLY_ZERO, BITS)
+        case "lgamma" if sign(first) == 1 and _moderate(first):
+            # It rises from 2 on, and Γ(x + 2) = x (x + 1) Γ(x).
+            next_up = libmp.mpi_add(first, _ONE, BITS)
+            factors = _widened(libmp.mpi_log(libmp.mpi_mul(first, next_up, BITS), BITS))
+            shifted = _rising(mpmath.loggamma, libmp.mpi_add(next_up, _ONE, BITS))
+            result = libmp.mpi_add(libmp.mpi_sub(shifted, factors, BITS), _NEARLY_ZERO, BITS)
     return result
+
+
+def _rising(function: Any, enclosure: Enclosure) -> Enclosure:
+    with mpmath.workprec(BITS + 64):
+        low, high = (function(mpmath.mpf(end))._mpf_ for end in enclosure)
+    return _widened((low, high))
 
 
 def _moderate(enclosure: Enclosure) -> bool:
@@ -95,6 +109,9 @@ def _moderate(enclosure: Enclosure) -> bool:
 
 
 _SLACK = between(1 - Fraction(1, 2 ** (BITS - 8)), 1 + Fraction(1, 2 ** (BITS - 8)))
+# Near a root, a function's error need not be small beside its value.
+_NEARLY_ZERO = between(-Fraction(1, 2 ** (BITS - 8)), Fraction(1, 2 ** (BITS - 8)))
+_NEARLY_ONE = between(1 - Fraction(1, 2**32), Fraction(1))
 
 
 def _widened(enclosure: Enclosure) -> Enclosure:

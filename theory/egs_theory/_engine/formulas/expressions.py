@@ -372,13 +372,30 @@ def log(value: Expr) -> Expr:
 
 
 def function(name: str, value: Expr) -> Expr:
-    """One of ``erf``, ``atan``, ``sin`` and ``cos``."""
+    """``erf``, ``erfinv``, ``atan``, ``sin``, ``cos``, ``lgamma`` or ``digamma``.
+
+    Nothing may rest on ``erfinv`` outside (−1, 1), or on the last two where not positive.
+    """
     if value is ZERO:
         return ONE if name == "cos" else ZERO
     if value.op == "special":
         sign = _sign(value)
         return NAN if sign is None else limit_of(name) * sign
+    if name == "lgamma" and value.op == "number" and value.payload in range(1, 33):
+        return log(number(math.factorial(int(value.payload) - 1)))
+    if name in ("sin", "cos") and (known := _at_a_usual_angle(name, value)) is not None:
+        return known
     return node(name, value)
+
+
+def _at_a_usual_angle(name: str, angle: Expr) -> Expr | None:
+    """At multiples of 30° and of 45°, where schedules and rotations are most often read."""
+    factor, rest = angle.operands if angle.op == "multiply" else (ONE, angle)
+    if rest is not PI or factor.op != "number":
+        return None
+    degrees = (180 * factor.payload + 90 * (name == "cos")) % 360
+    quarters = {0: 0, 30: 1, 45: 2, 60: 3, 90: 4}.get(min(degrees % 180, -degrees % 180))
+    return None if quarters is None else sqrt(number(quarters)) / (2 if degrees < 180 else -2)
 
 
 def limit_of(name: str) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import erf
+from scipy.special import digamma, erf, erfinv, gammaln
 
 from egs_theory._engine.formulas.expressions import Expr, approximate, walk
 
@@ -23,6 +23,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "erf": erf,
+    "erfinv": erfinv,
+    "lgamma": gammaln,
+    "digamma": digamma,
     "sin": np.sin,
     "cos": np.cos,
     "atan": np.arctan,

@@ -16,13 +16,14 @@ from egs_theory._engine.formulas.expressions import Expr
 from egs_theory._engine.formulas.functions import same
 from egs_theory._engine.proving.algebra import polynomials_in
 from egs_theory._engine.proving.jensen import jensen
-from egs_theory._engine.proving.lowering import Lowering
+from egs_theory._engine.proving.lowering import FUNCTIONS, Lowering
 from egs_theory._engine.proving.polynomials import NOUGHT, UNIT, Polynomial, modulus
 from egs_theory._engine.proving.ranges import NEGATIVE, NIL, POSITIVE
 from egs_theory._engine.proving.smtlib import Contents
 
 _MOST_PAIRS = 150
 _MOST_DIFFERENCES = 4
+_RISING = "erf", "erfinv", "atan"
 _AT_LEAST = NIL | POSITIVE
 
 
@@ -89,7 +90,7 @@ class Lemmas:
     def _constant(self, index: int) -> tuple[Fraction, Fraction] | None:
         """Tight bounds on a function of a number, such as log 2."""
         atom = self.algebra.atoms[index]
-        if atom.kind not in ("log", "erf", "atan", "sin", "cos") or atom.parts[0].value is None:
+        if atom.kind not in ("log", *FUNCTIONS) or atom.parts[0].value is None:
             return None
         argument = ex.number(atom.parts[0].value)
         return _bounds(ex.log(argument) if atom.kind == "log" else ex.function(atom.kind, argument))
@@ -112,10 +113,10 @@ class Lemmas:
         algebra = self.algebra
         applied = [
             (algebra.atoms[index].kind, algebra.atoms[index].parts[0], Polynomial.atom(index))
-            for index in self.contents.of_kind("erf", "atan", "sin", "cos")
+            for index in self.contents.of_kind(*FUNCTIONS)
         ]
         for name, argument, value in applied:
-            if name in ("erf", "atan"):
+            if name in _RISING:
                 yield ~algebra.defined(argument) | self._same_sign(argument, value)
             if name in ("sin", "atan"):  # Each lies below the diagonal on the right of zero.
                 yield ~algebra.defined(argument) | self._same_sign(argument, argument - value)
@@ -123,7 +124,7 @@ class Lemmas:
                 yield ~algebra.defined(argument) | self._same_sign(argument, argument + value)
         for (name, argument, value), (other, second, image) in combinations(applied[:16], 2):
             valid = algebra.defined(argument, second)
-            if name == other and name in ("erf", "atan"):
+            if name == other and name in _RISING:
                 yield ~valid | self._same_sign(argument - second, value - image)
             elif name == other:
                 equal = algebra.has_sign(argument - second, NIL)

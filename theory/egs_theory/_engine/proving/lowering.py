@@ -8,7 +8,7 @@ from functools import reduce
 from egs_theory._engine.formulas import enclosures
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas.expressions import FALSE, TRUE, Expr, Variable, choose, every
-from egs_theory._engine.proving.algebra import Algebra
+from egs_theory._engine.proving.algebra import Algebra, polynomials_in
 from egs_theory._engine.proving.polynomials import NOUGHT, UNIT, Polynomial
 from egs_theory._engine.proving.ranges import (
     ANY_SIGN,
@@ -23,7 +23,9 @@ from egs_theory._engine.proving.ranges import (
 )
 
 _RELATIONS = {"less": NEGATIVE, "at_most": NEGATIVE | NIL, "equal": NIL}
-_BOUNDS = {
+# Each function that is known only through lemmas, with its range.
+FUNCTIONS = {
+    **dict.fromkeys(("erfinv", "lgamma", "digamma"), Range()),
     "erf": Range(-1, 1),
     "atan": Range(Fraction(-11, 7), Fraction(11, 7)),
     "sin": Range(-1, 1, False, False),
@@ -242,7 +244,18 @@ class Lowering:
         up, down = ex.some(term.up for term in terms), ex.some(term.down for term in terms)
         nan = ex.some(term.nan for term in terms) | (up & down)
         plain_zero = any(term.plain_zero for term in terms)
+        if signs == ANY_SIGN and len(terms) == 2 and self.algebra.expand:
+            signs = self._signs_by_exponential(real)
         return Value(real, signs, nan, up & ~nan, down & ~nan, plain_zero)
+
+    def _signs_by_exponential(self, real: Polynomial) -> int:
+        """A log-probability is negative, which shows only once its logarithm is undone."""
+        algebra = self.algebra
+        logarithms = [index for index in real.atoms if algebra.atoms[index].kind == "log"]
+        if len(logarithms) != 1 or real.terms.get(((logarithms[0], 1),)) not in (1, -1):
+            return ANY_SIGN
+        gap = algebra.exp(real) - UNIT
+        return sum(s for s in (NEGATIVE, NIL, POSITIVE) if algebra.has_sign(gap, s) is not FALSE)
 
     def _multiply(self, left: Value, right: Value) -> Value:
         product = Value(
@@ -368,15 +381,28 @@ class Lowering:
     def _note_on_curve(self, argument: Polynomial, image: Polynomial, finite: Expr) -> None:
         self.curve[argument, image] = self.curve.get((argument, image), FALSE) | finite
 
+    def _applied(self, name: str, argument: Polynomial) -> Polynomial:
+        if name == "erfinv" and argument == Polynomial.atom(
+            index := max(argument.atoms, default=0)
+        ):
+            inner = self.algebra.atoms[index]
+            if inner.kind == "erf":
+                return polynomials_in(inner.parts)[0]
+        return self.algebra.atom(name, argument, within=FUNCTIONS[name])
+
     def _function(self, name: str, value: Value) -> Value:
         if value.real == NOUGHT:
             real = UNIT if name == "cos" else NOUGHT
+        elif name == "lgamma" and value.real.value in (1, 2):
+            real = NOUGHT
+        elif name in ("lgamma", "digamma"):
+            real = self.algebra.atom(name, value.real)
         else:
             # Each of these functions is odd or even, so one sign of the argument is enough.
             side = 1 if value.real.leading > 0 else -1
-            real = self.algebra.atom(name, value.real.scaled(side), within=_BOUNDS[name])
+            real = self._applied(name, value.real.scaled(side))
             real = real.scaled(1 if name == "cos" else side)
-        if name in ("sin", "cos"):
+        if name not in ("erf", "atan"):
             return Value(real, ANY_SIGN, value.nan | value.infinite)
         result = Value(real, value.signs, value.nan)
         for side, reached in ((1, value.up), (-1, value.down)):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import dropwhile
 from typing import Literal, TypeAlias
 
 from egs_theory._engine.clock import Clock
@@ -74,7 +75,12 @@ class Prover:
 
     def _prove(self, hypotheses: tuple[Expr, ...], goal: Expr, patient: bool) -> Answer:
         lowerings = _Lowerings(self.clock, hypotheses)
-        parts = [part for part in ex.conjuncts(goal) if not lowerings.settles(part)]
+        parts = list(ex.conjuncts(goal))
+        # Multiplying out a deep formula is slow, and loses the ranges of its factors.
+        if _is_deep(goal):
+            parts = [part for part in parts if not lowerings.settles(part, expand=False)]
+            parts = list(dropwhile(lambda part: self._by_ranges(lowerings, part), parts))
+        parts = [part for part in parts if not lowerings.settles(part)]
         if not parts:
             self._export_unsimplified(lowerings, goal)
         result = Answer("proved")
@@ -100,6 +106,11 @@ class Prover:
                 return answer
             result = answer if answer.status == "possible" else result
         return result
+
+    def _by_ranges(self, lowerings: "_Lowerings", goal: Expr) -> bool:
+        """Whether a bound follows from the ranges of the last few layers alone."""
+        attempts = (self._generalised(lowerings, goal, depth, quickly=True) for depth in (0, 1, 2))
+        return goal.op in ("less", "at_most") and any(a.status == "proved" for a in attempts)
 
     def _export_unsimplified(self, lowerings: "_Lowerings", goal: Expr) -> None:
         """Where it can, give a second solver the identity itself, and not just its result."""
@@ -144,7 +155,9 @@ class Prover:
                 anchors.update(dict.fromkeys(lemmas.off_curve(model)[:3]))
         return Answer("unknown")
 
-    def _generalised(self, lowerings: "_Lowerings", goal: Expr, depth: int) -> Answer:
+    def _generalised(
+        self, lowerings: "_Lowerings", goal: Expr, depth: int, *, quickly: bool = False
+    ) -> Answer:
         """Only a proof counts, since a model of the more general claim means nothing."""
         lowering, roots = lowerings.get(expand=False), [*lowerings.hypotheses, goal]
         parts = stand_ins(lowering, roots, depth)
@@ -152,13 +165,13 @@ class Prover:
             return Answer("unknown")
         inner, known = Prover(self.clock), list(ranges_of(lowering, parts))
         # A quotient is often a share of something, which its range alone does not show.
-        quotients = list(filter(is_quotient, parts)) if depth else []
+        quotients = list(filter(is_quotient, parts)) if depth and not quickly else []
         for part in quotients * (len(quotients) <= _MOST_QUOTIENTS):
             if inner._climb(lowerings, ex.at_most(part, 1), _QUICK[-1:]).status == "proved":
                 known.append(ex.at_most(parts[part], 1))
         *hypotheses, goal = ex.substitute(roots, parts)
         general = _Lowerings(self.clock, (*hypotheses, *known))
-        if inner._climb(general, goal, _QUICK[:2]).status != "proved":
+        if inner._climb(general, goal, _GLANCE if quickly else _QUICK[:2]).status != "proved":
             return Answer("unknown")
         self.scripts += inner.scripts
         return Answer("proved")
@@ -201,9 +214,18 @@ class _Lowerings:
             self._made[expand].assume(self.hypotheses)
         return self._made[expand]
 
-    def settles(self, goal: Expr) -> bool:
-        lowering = self.get(expand=True)
+    def settles(self, goal: Expr, *, expand: bool = True) -> bool:
+        lowering = self.get(expand=expand)
         return FALSE in lowering.hypotheses or lowering.condition(goal) is TRUE
+
+
+def _is_deep(goal: Expr) -> bool:
+    """Whether a quotient or a root feeds another, as from one layer of a network to the next."""
+    depths: dict[Expr, int] = {}
+    for part in ex.walk([goal]):
+        below = max((depths[operand] for operand in part.operands), default=0)
+        depths[part] = below + (part.op in ("reciprocal", "sqrt") and not part.closed)
+    return depths[goal] > 1
 
 
 def script_of(lowering: Lowering, conditions: Iterable[Expr]) -> Script:

@@ -70,13 +70,16 @@ class Drawer:
             drawn[name] = np.asarray(self._in_range(values, parameter, size) + 0.0)
         return drawn
 
-    def nudged(self, draw: Draw) -> Draw:
-        """A draw close by, at which ties and cancellations are gone."""
+    def nudged(self, draw: Draw, *, keeping_ties: bool = False) -> Draw:
+        """A draw close by, at which ties and cancellations are gone, or else only its scale is."""
+        scale = self.generator.uniform(0.5, 1) if keeping_ties else None
 
         def moved(name: str, values: Array) -> Array:
             parameter = self.parameters[name]
             if parameter.kind != "real" or parameter.domain.only_ends:
                 return values
+            if scale is not None:
+                return np.asarray(values * scale)
             shift = self.generator.uniform(0.001, 0.01, values.shape)
             return np.asarray(np.where(values == 0, shift, values * (1 - shift)))
 

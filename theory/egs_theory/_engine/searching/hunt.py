@@ -1,10 +1,11 @@
 """The search for a counterexample over the real numbers, and what a failing input comes to."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from egs_theory._engine import places
 from egs_theory._engine.claim import Claim, Draw, Point, Run, approximately
@@ -224,14 +225,28 @@ class Hunt:
         return True
 
     def _failed_unseen(self, called: Claim, run: Run, draw: Draw, seed: int) -> None:
-        """The input is always shown, but counts as a failure only if its neighbours fail too."""
-        persists = self._persists(called, run, draw, seed, _NEIGHBOURS)
-        nearby = " and on all those tried near it" if persists else ""
+        """The input is always shown, but counts as a failure only if others like it fail too."""
+        nearby = ""
+        if self._persists(called, run, draw, seed, _NEIGHBOURS):
+            nearby = " and on all those tried near it"
+        elif self._fails_at_its_ties(called, draw, seed):
+            nearby = " and on all those tried with the same ties and zeros"
         sentence = (
             f"It fails on the input shown{nearby}, but in arithmetic outside torch, whose rounding "
             "could not be measured."
         )
-        self._note(Doubt(called, draw, sentence, failed=persists))
+        self._note(Doubt(called, draw, sentence, failed=bool(nearby)))
+
+    def _fails_at_its_ties(self, called: Claim, draw: Draw, seed: int) -> bool:
+        """Rounding would upset some inputs with no ties, and spare some at other scales."""
+        single = replace(called, setting=called.setting._replace(floats=torch.float32))
+        for _ in range(_NEIGHBOURS):
+            self.clock.check()
+            scaled = self.drawer.nudged(draw, keeping_ties=True)
+            apart = called.run(called.arguments(self.drawer.nudged(draw)), seed=seed)
+            if apart.status == "fails" or not fails_clearly(called, scaled, seed):
+                return False
+        return single.run(single.arguments(draw), seed=seed).status != "holds"
 
     def _always_fails(self, called: Claim, draw: Draw, seed: int) -> bool:
         """A failure that comes and goes on one input is not rounding's doing."""

@@ -16,7 +16,14 @@ from egs_theory._engine.claim import Claim, Draw, Run
 from egs_theory._engine.clock import Clock
 from egs_theory._engine.formulas.sampled import Array
 from egs_theory._engine.observing import Comparison, Observer, answer_at_a_tie
-from egs_theory._engine.tracing.operations import COMPARISONS, MOVES, has_translation, name_of
+from egs_theory._engine.tracing.operations import (
+    COMPARISONS,
+    MOVES,
+    has_translation,
+    name_of,
+    tensors_in,
+)
+from egs_theory._engine.tracing.rules.draws import DRAWS
 
 # "unseen": the claim's last word comes from arithmetic outside torch, which cannot be disturbed.
 Standing: TypeAlias = Literal["rounding", "unseen", "stands"]
@@ -31,6 +38,7 @@ _NEVER_ROUND = {
     *("max", "min", "amax", "amin", "maximum", "minimum", "clamp", "clamp_min", "clamp_max"),
     *("hardtanh", "threshold", "threshold_backward", "floor", "ceil", "round", "trunc", "sort"),
     *("topk", "median", "kthvalue", "index", "index_select", "gather", "scatter", "embedding"),
+    "max_pool3d_with_indices",
     *("max_pool2d_with_indices", "_unsafe_view", "lift_fresh", "nan_to_num", "bernoulli"),
 }
 # These give zero only where terms cancel, and so never by underflow.
@@ -179,6 +187,7 @@ class _Noise(_Answering):
         super().__init__(earlier, {place: seen.answer for place, seen in enumerate(earlier)})
         self.error, self.generator = error, np.random.default_rng(seed)
         self._has_zero = False  # Among the plain numbers that the present operation was given
+        self._overwritten: list[Array] = []  # What it computes on in place
 
     def _errors(self, shape: Any) -> Array:
         signs = self.generator.integers(2, size=shape) * 2 - 1
@@ -199,14 +208,23 @@ class _Noise(_Answering):
             value *= 1 + float(self._errors(()))
         return super().watched(value)
 
+    def computed(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f":
+            errors = np.where(_is_short(value), 0, self._errors(value.shape))
+            value = (value * (1 + errors)).astype(value.dtype)
+        return super().computed(value)
+
     def before(self, operation: Any, arguments: Any) -> Any:
         """A kernel gives the right answer for arguments close to those that it is given."""
         name = name_of(operation)
+        self._overwritten = []
         self._has_zero = any(type(a) in (int, float) and a == 0 for a in arguments[:2])
         if _is_exact(operation) or name in (*COMPARISONS, "isnan", "_local_scalar_dense"):
             return arguments
         is_simple = name in _SUMS or torch.Tag.pointwise in operation.tags
         first = int(operation._schema.is_mutable)
+        targets = tensors_in(arguments[:first]) if name not in DRAWS else []
+        self._overwritten = [_values(t).copy() for t in targets if t.layout == torch.strided]
         return [*arguments[:first], *(self._moved(a, is_simple) for a in arguments[first:])]
 
     def _moved(self, value: Any, spares_short: bool) -> Any:
@@ -231,6 +249,7 @@ class _Noise(_Answering):
                 output += errors * output.nan_to_num(0, 0, 0).abs().max()
             if output.is_floating_point() and output.layout == torch.strided:
                 operands = [_values(t) for t in inputs if t is not output and not t.is_sparse]
+                operands += self._overwritten * any(t is output for t in inputs[:1])
                 pointwise = torch.Tag.pointwise in operation.tags
                 disturbed = self._disturbed(name, output, operands, pointwise=pointwise)
                 output.copy_(torch.from_numpy(np.array(disturbed)))

@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.testing import _comparison
-from torch.utils._pytree import register_pytree_node
+from torch.utils._pytree import register_pytree_node, tree_map
 
 from egs_theory._engine.clock import is_importing
 from egs_theory._engine.formulas import expressions as ex
@@ -49,6 +50,9 @@ _REFUSED = {
     "__dlpack__": "it hands a tensor to another library",
     "__reduce_ex__": "it pickles a tensor",
 }
+# torch asks for the first length of a shape as a plain integer, before any mode sees the call.
+_RESHAPING = "view", "reshape", "expand", "new_zeros", "new_ones"
+_MAKING = "zeros", "ones", "rand", "randn"
 _THROUGH_OPERATIONS = {"item", "__bool__", "__float__", "__int__", "untyped_storage", "data_ptr"}
 
 
@@ -208,6 +212,20 @@ class Exits:
 
         return method
 
+    def marker(self, value: Any) -> Any:
+        """The length that stands for an axis of any size, if ``value`` is that size."""
+        for length, axis in self.recorder.axes.items():
+            if is_scalar(value) and value.expression is ex.size_of(axis):
+                return length
+        return value
+
+    def _taking_lengths(self, original: Any) -> Callable[..., Any]:
+        @wraps(original)
+        def method(*arguments: Any, **options: Any) -> Any:
+            return original(*tree_map(self.marker, arguments), **tree_map(self.marker, options))
+
+        return method
+
     # Python's own functions
 
     def _builtins(self) -> dict[str, Any]:
@@ -273,7 +291,9 @@ class Exits:
             methods["shape"] = property(self._patched_length(shape_of, self.shape))
             count_bytes = vars(torch._C.TensorBase)["nbytes"].__get__
             methods["nbytes"] = property(self._patched_length(count_bytes, readers["stride"]))
-            patches.append((torch, {"numel": methods["numel"]}))
+            methods |= {name: self._taking_lengths(getattr(Tensor, name)) for name in _RESHAPING}
+            makers = {name: self._taking_lengths(getattr(torch, name)) for name in _MAKING}
+            patches.append((torch, {"numel": methods["numel"], **makers}))
         with ExitStack() as stack:
             for owner, attributes in patches:
                 stack.enter_context(replaced(owner, attributes))

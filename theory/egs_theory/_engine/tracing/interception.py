@@ -52,7 +52,8 @@ _TAKE_TENSORS_ALIKE = {
     *("getitem", "setitem", "addcmul", "addcdiv", "broadcast_tensors", "linspace"),
 }
 # These hand a number to their rules as it is, so a float that means nothing else can stand for it.
-_PASS_NUMBERS_ON = {"clamp", "clip", "clamp_min", "clamp_max", "leaky_relu"}
+_PASS_NUMBERS_ON = {"clamp", "clip", "clamp_min", "clamp_max", "leaky_relu", "softplus"}
+_PASS_NUMBERS_ON |= {"softshrink", "hardshrink", "huber_loss", "smooth_l1_loss"}
 # These read the tensors after their first directly, and not through an operation.
 _READ_MEMORY = {"tensor_split", "quantile", "nanquantile", "_pack_padded_sequence"}
 _WIDE = (torch.int64, torch.bool)
@@ -239,10 +240,11 @@ class Interception(TorchFunctionMode):
     def _filled(self, func: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         value = options.pop("fill_value") if "fill_value" in options else arguments.pop()
         if not _is_traced(value):
-            return func(*arguments, value, **options)
+            return func(*arguments, fill_value=value, **options)
         value, wanted = self.tensor(value), options.pop("requires_grad", False)
         stand_in = False if value.dtype == torch.bool else 0.0 if value.is_floating_point() else 0
-        return func(*arguments, stand_in, **options).copy_(value.detach()).requires_grad_(wanted)
+        made = func(*arguments, fill_value=stand_in, **options)
+        return made.copy_(value.detach()).requires_grad_(wanted)
 
     def _assembled(self, data: Any, dtype: torch.dtype | None) -> Tensor:
         if isinstance(data, list | tuple):
@@ -251,9 +253,7 @@ class Interception(TorchFunctionMode):
         return made.reshape(()) if isinstance(data, Tensor) else made
 
     def _size(self, value: Any) -> Any:
-        for length, axis in self.recorder.axes.items():
-            if is_scalar(value) and value.expression is ex.size_of(axis):
-                return length
+        value = self.exits.marker(value)
         return value.__index__() if is_scalar(value) and value.expression.kind == "whole" else value
 
     def _check_slices(self, index: Any) -> None:

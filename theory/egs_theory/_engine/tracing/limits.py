@@ -13,6 +13,9 @@ DECOMPOSED = {
     *("logaddexp2", "logspace", "deg2rad", "rad2deg", "_batch_norm_with_update", "_chunk_cat"),
     *("multilabel_margin_loss_forward", "adaptive_max_pool2d", "max_unpool2d", "max_unpool3d"),
     *("grid_sampler_2d", "affine_grid_generator", "col2im", "unfold_backward", "_unsafe_index_put"),
+    *("ldexp", "mvlgamma", "adaptive_max_pool3d", "split_with_sizes_copy"),
+    *("_unsafe_masked_index", "_unsafe_masked_index_put_accumulate", "unbind_copy", "index_reduce"),
+    "as_strided_copy",
 }
 # These have been held against torch at infinities and NaN. The others need finite numbers.
 AT_INFINITY = {
@@ -37,5 +40,6 @@ ON_NARROW_INTEGERS = {
     *("floor_divide", "remainder", "fmod", "maximum", "minimum", "clamp", "clamp_min", "clamp_max"),
     *("sum", "cumsum", "prod", "max", "min", "amax", "amin", "argmax", "argmin", "sort", "topk"),
     *("all", "any", "count_nonzero", "logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("lshift", "ilshift", "bitwise_left_shift", "rshift", "irshift", "bitwise_right_shift"),
     "_linalg_check_errors",
 }

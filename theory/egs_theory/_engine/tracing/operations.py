@@ -70,7 +70,9 @@ class Mode(TorchDispatchMode):
 
 @cache
 def name_of(operation: Any) -> str:
-    return str(operation.overloadpacket.__name__).removesuffix("_")
+    """The same for a change in place, and without underscores for an operator."""
+    name = str(operation.overloadpacket.__name__)
+    return name[2:-2] if name.startswith("__") else name.removesuffix("_")
 
 
 def has_translation(name: str) -> bool:

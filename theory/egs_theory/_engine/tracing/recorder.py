@@ -114,8 +114,9 @@ class Recorder:
         if len(self.choices) < len(self.forced):
             choice = self.forced[len(self.choices)]
         else:
-            choice = self.possible([*self.branches, condition])
-            if choice and self.possible([*self.branches, ~condition]):
+            so_far = self.branches if self.axes else [*self.assumptions, *self.branches]
+            choice = self.possible([*so_far, condition])
+            if choice and self.possible([*so_far, ~condition]):
                 self.untaken.append([*self.choices, False])
         self.choices.append(choice)
         self.branches.append(condition if choice else ~condition)
@@ -137,8 +138,11 @@ class Recorder:
     def require_finite(self, values: Iterable[Expr], name: str) -> None:
         """The formula for the operation ``name`` holds only of finite numbers."""
         finite = ex.every(fn.is_finite(value) for value in values if not value.finite)
-        if finite is not TRUE and finite not in self.limits:
-            self.limits[finite] = f"{name} gets an infinity or NaN{places.at(places.here())}"
+        self.limit(finite, f"{name} gets an infinity or NaN")
+
+    def limit(self, condition: Expr, meaning: str) -> None:
+        if condition is not TRUE and condition not in self.limits:
+            self.limits[condition] = meaning + places.at(places.here())
 
     def free(self, role: Role, shape: Sequence[int], kind: Kind = "real") -> Elements:
         """New variables, for values that a proof may assume nothing about."""

@@ -43,8 +43,8 @@ from egs_theory._engine.tracing.operations import (
 )
 from egs_theory._engine.tracing.recorder import Elements, Recorder
 from egs_theory._engine.tracing.rules import RULES
-from egs_theory._engine.tracing.rules.draws import DRAWS, free_draw
-from egs_theory._engine.tracing.rules.elementwise import where
+from egs_theory._engine.tracing.rules.draws import DRAWS, categorical_draw, free_draw, normal_draw
+from egs_theory._engine.tracing.rules.elementwise import LOGIC, where
 from egs_theory._engine.tracing.rules.reductions import all_of
 from egs_theory._engine.tracing.rules.registry import each, numbers
 from egs_theory._engine.tracing.shadows import Shadows, kind_of, storage_key, storage_of
@@ -126,7 +126,7 @@ class Tracer(Mode):
     def _apply(self, operation: Any, name: str, arguments: list[Any], options: Any) -> Any:
         recorder, tensors = self.recorder, tensors_in([arguments, options])
         on_integers = bool(tensors) and all(kind_of(tensor.dtype) == "whole" for tensor in tensors)
-        if name in RULES and not (on_integers and name.startswith("bitwise")):
+        if name in RULES and not (on_integers and name.removeprefix("bitwise_") in LOGIC):
             if recorder.axes and not RULES[name].generic and any_size.involved(tensors):
                 any_size.refuse(name)
             translated = self.reader.arguments(operation, arguments, options)
@@ -295,6 +295,11 @@ class Tracer(Mode):
             plain = each(lambda value: int(value.payload), values).astype(np.int64)
             return torch.from_numpy(plain).to(tensor.dtype)
 
+        if name == "_pack_padded_sequence" and not self.recorder.axes:
+            padded, lengths, batch_first = arguments
+            settings = {"lengths": actual(lengths), "batch_first": batch_first}
+            values = probing.moved(self.reader, _packed, name, [padded], settings)
+            return self.shadows.tensor(values, padded.dtype), operation(padded, **settings)[1]
         arguments, options = tree_map_only(Tensor, actual, (arguments, options))
         result = operation(*arguments, **options)
         if any_size.involved(tensors_in([arguments, result])):
@@ -304,6 +309,14 @@ class Tracer(Mode):
     def _random(self, operation: Any, name: str, arguments: list[Any], options: Any) -> Any:
         """A draw is any value that it could be, unless the claim has seeded the generator."""
         settings = tensors_in(arguments)[operation._schema.is_mutable or name.endswith("_like") :]
+        if settings and name in ("normal", "multinomial") and not operation._schema.is_mutable:
+            first, second, *_ = self.reader.arguments(operation, arguments, options)
+            result = operation(*tree_map_only(Tensor, torch.ones_like, arguments), **options)
+            if name == "normal":
+                values = normal_draw(result.shape, first, second)
+            else:
+                values = categorical_draw(result.shape, first)
+            return self._store(operation, name, arguments, result, values)
         if name not in DRAWS or (settings and name != "bernoulli"):
             self.recorder.refuse(f"it draws random numbers with {name}")
         for chance in (value for tensor in settings for value in self.shadows.read(tensor).flat):
@@ -321,6 +334,10 @@ class Tracer(Mode):
 
 def _masked_scatter(target: Tensor, source: Tensor, mask: Tensor) -> Tensor:
     return target.masked_scatter(mask, source)
+
+
+def _packed(padded: Tensor, lengths: Tensor, batch_first: bool) -> Tensor:
+    return torch._pack_padded_sequence(padded, lengths, batch_first)[0]
 
 
 def _rounded_to(value: Expr, dtype: torch.dtype) -> Expr:

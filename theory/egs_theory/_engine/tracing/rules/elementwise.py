@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from egs_theory._engine.formulas import expressions as ex
@@ -78,6 +79,27 @@ def _replace_specials(x: Expr, nan: Expr | None, up: Expr | None, down: Expr | N
     return choose(fn.is_nan(x), nan or ZERO, x)
 
 
+def _shifted(x: Expr, count: Expr, direction: int) -> Expr:
+    if count.op != "number" or not 0 <= count.payload < 64:
+        recorder().refuse("it shifts by a count that is not a known number from 0 to 63")
+    return ex.floor(x * Fraction(2) ** (direction * count.payload))
+
+
+def _of_positive(name: str, x: Expr) -> Expr:
+    recorder().limit(less(0, x), f"{name} gets a number that is not positive")
+    return ex.function(name, x)
+
+
+def _inverse_erf(x: Expr) -> Expr:
+    recorder().limit(less(ex.absolute(x), 1), "erfinv gets a number outside (−1, 1)")
+    return ex.function("erfinv", x)
+
+
+def _soft_shrink(x: Expr, limit: Expr) -> Expr:
+    recorder().require(at_most(0, limit), "softshrink gets a negative bound")
+    return x - _clamp(x, -limit, limit)
+
+
 ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "add": lambda x, y, alpha: x + alpha * y,
     "sub": lambda x, y, alpha: x - alpha * y,
@@ -87,6 +109,8 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "floor_divide": lambda x, y: _quotient(x, y, "floor"),
     "remainder": fn.remainder,
     "fmod": lambda x, y: x - y * fn.truncated(x / y),
+    **dict.fromkeys(("lshift", "ilshift", "bitwise_left_shift"), partial(_shifted, direction=1)),
+    **dict.fromkeys(("rshift", "irshift", "bitwise_right_shift"), partial(_shifted, direction=-1)),
     "addcmul": lambda x, y, z, value: x + value * (y * z),
     "addcdiv": lambda x, y, z, value: x + value * (y / z),
     "lerp": lambda start, end, weight: start + weight * (end - start),
@@ -118,6 +142,9 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "special_entr": lambda x: choose(less(x, 0), ex.MINUS_INFINITY, -_times_log(x, x)),
     "erf": lambda x: ex.function("erf", x),
     "erfc": lambda x: 1 - ex.function("erf", x),
+    "erfinv": _inverse_erf,
+    "lgamma": partial(_of_positive, "lgamma"),
+    "digamma": partial(_of_positive, "digamma"),
     "sin": lambda x: ex.function("sin", x),
     "cos": lambda x: ex.function("cos", x),
     "tan": lambda x: ex.function("sin", x) / ex.function("cos", x),
@@ -171,7 +198,7 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     ),
     "mish_backward": _mish_backward,
     "hardshrink": lambda x, limit: choose(at_most(ex.absolute(x), limit), ZERO, x),
-    "softshrink": lambda x, limit: x - _clamp(x, -limit, limit),
+    "softshrink": _soft_shrink,
     "sigmoid": fn.sigmoid,
     "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
     "tanh_backward": lambda grad, y: grad * (1 - y * y),
@@ -250,11 +277,13 @@ def assertion(condition: Elements, message: str = "an assertion fails") -> None:
 
 
 def _huber(gap: Expr, delta: Expr) -> Expr:
+    recorder().require(less(0, delta), "huber_loss gets a delta that is not positive")
     size = ex.absolute(gap)
     return choose(less(size, delta), gap * gap / 2, delta * (size - delta / 2))
 
 
 def _smooth_l1(gap: Expr, beta: Expr) -> Expr:
+    recorder().limit(less(0, beta), "smooth_l1_loss gets a beta that is not positive")
     size = ex.absolute(gap)
     return choose(less(size, beta), gap * gap / (2 * beta), size - beta / 2)
 

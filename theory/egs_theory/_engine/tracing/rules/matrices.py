@@ -85,6 +85,61 @@ def solve(matrices: Elements, targets: Elements, left: bool, _: bool) -> tuple[A
     return solution, None, None, ZERO
 
 
+def _turned(matrices: Elements) -> Elements:
+    return matrices.swapaxes(-1, -2)
+
+
+@rule("linalg_solve_triangular", generic=False)
+def solve_triangular(
+    matrices: Elements, targets: Elements, upper: bool, left: bool, has_unit_diagonal: bool
+) -> Elements:
+    """By substitution, on the system turned so that it is lower and on the left."""
+    if not left:
+        turned = solve_triangular(
+            _turned(matrices), _turned(targets), not upper, True, has_unit_diagonal
+        )
+        return _turned(turned)
+    if upper:
+        flipped = matrices[..., ::-1, ::-1], targets[..., ::-1, :]
+        return solve_triangular(*flipped, False, True, has_unit_diagonal)[..., ::-1, :]
+    rows: list[Elements] = []
+    for row in range(matrices.shape[-1]):
+        factors = matrices[..., row, :, None]
+        known = sum((factors[..., place, :] * rows[place] for place in range(row)), ZERO)
+        pivots = (
+            np.full_like(factors[..., 0, :], ONE) if has_unit_diagonal else factors[..., row, :]
+        )
+        for pivot in pivots.flat:
+            recorder().limit(~ex.equal(pivot, 0), "a triangular matrix is singular")
+        rows.append((targets[..., row, :] - known) / pivots)
+    return np.stack(rows, -2)
+
+
+@rule("linalg_cholesky_ex", generic=False)
+def cholesky(matrices: Elements, upper: bool, _: bool) -> tuple[Elements, Expr]:
+    """Only one triangle is read, as in torch."""
+    matrices, factor = (
+        _turned(matrices) if upper else matrices,
+        np.full(matrices.shape, ZERO, object),
+    )
+    for *batch, row, column in np.ndindex(*matrices.shape):
+        if column <= row:
+            own = factor[tuple(batch)]
+            products = own[row, :column] * own[column, :column]
+            rest = matrices[(*batch, row, column)] - ex.add(*products)
+            if column == row:
+                recorder().limit(ex.less(0, rest), "a matrix is not positive definite")
+            own[row, column] = ex.sqrt(rest) if column == row else rest / own[column, column]
+    return _turned(factor) if upper else factor, ZERO
+
+
+@rule("_trilinear", generic=False)
+def trilinear(*arguments: Any) -> Elements:
+    """Three tensors, the new axes that each is given, and the axes to sum their product over."""
+    first, second, third = (np.expand_dims(arguments[i], arguments[3 + i]) for i in range(3))
+    return total(first * second * third, arguments[6]) if arguments[6] else first * second * third
+
+
 def _differences(left: Elements, right: Elements) -> Elements:
     return each(Expr.__sub__, left[..., None, :], right[..., None, :, :])
 

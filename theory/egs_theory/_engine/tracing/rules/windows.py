@@ -1,7 +1,8 @@
 """Convolution and max pooling, which slide a window over an image."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -104,17 +105,20 @@ def convolution_backward(
     return _summed(of_image, image.shape), _summed(of_kernel, kernel.shape), of_bias
 
 
-@rule("max_pool2d_with_indices", generic=False)
-def max_pool(image: Elements, kernel: Any, *settings: Any) -> tuple[Elements, Elements]:
+def _max_pool(rank: int, image: Elements, kernel: Any, *settings: Any) -> tuple[Elements, Elements]:
     stride, padding, dilation, rounds_up = settings
-    kernel = np.broadcast_to(kernel, 2).tolist()
-    windows = _windows(image.shape[-2:], kernel, stride or kernel, padding, dilation, rounds_up)
-    values, indices = np.empty((2, *image.shape[:-2], len(windows)), object)
-    for plane in np.ndindex(*image.shape[:-2]):
+    kernel, planes, extent = (
+        np.broadcast_to(kernel, rank).tolist(),
+        image.shape[:-rank],
+        image.shape[-rank:],
+    )
+    windows = _windows(extent, kernel, stride or kernel, padding, dilation, rounds_up)
+    values, indices = np.empty((2, *planes, len(windows)), object)
+    for plane in np.ndindex(*planes):
         for place, window in enumerate(windows.values()):
             pixels = [pixel for _, pixel in window if pixel is not None]
             row = [image[(*plane, *pixel)] for pixel in pixels]
-            serials = [ex.number(y * image.shape[-1] + x) for y, x in pixels]
+            serials = [ex.number(int(np.ravel_multi_index(pixel, extent))) for pixel in pixels]
             index = serials[0]
             for count in range(1, len(row)):  # The first of the largest wins, or the last NaN.
                 wins = ex.less(reduce(ex.maximum, row[:count]), row[count]) | fn.is_nan(row[count])
@@ -123,11 +127,18 @@ def max_pool(image: Elements, kernel: Any, *settings: Any) -> tuple[Elements, El
     return values, indices
 
 
-@rule("max_pool2d_with_indices_backward", generic=False)
-def max_pool_backward(grad: Elements, image: Elements, *rest: Any) -> Elements:
-    serials = each(ex.number, np.arange(image.shape[-2] * image.shape[-1]))
+def _max_pool_backward(rank: int, grad: Elements, image: Elements, *rest: Any) -> Elements:
+    serials = each(ex.number, np.arange(math.prod(image.shape[-rank:])))
 
     def share(value: Expr, index: Expr, serial: Expr) -> Expr:
         return ex.choose(ex.equal(index, serial), value, ZERO)
 
-    return total(each(share, grad[..., None], rest[-1][..., None], serials), [-3, -2])
+    shares = each(share, grad[..., None], rest[-1][..., None], serials)
+    return total(shares, list(range(-1 - rank, -1)))
+
+
+for _rank in (2, 3):
+    rule(f"max_pool{_rank}d_with_indices", generic=False)(partial(_max_pool, _rank))
+    rule(f"max_pool{_rank}d_with_indices_backward", generic=False)(
+        partial(_max_pool_backward, _rank)
+    )
