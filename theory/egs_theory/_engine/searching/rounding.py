@@ -210,7 +210,7 @@ class _Noise(_Answering):
 
     def computed(self, value: Any) -> Any:
         if isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f":
-            errors = np.where(_is_short(value), 0, self._errors(value.shape))
+            errors = np.where(_is_short(np.asarray(value)), 0, self._errors(value.shape))
             value = (value * (1 + errors)).astype(value.dtype)
         return super().computed(value)
 
