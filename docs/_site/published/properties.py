@@ -17,7 +17,8 @@ def survey() -> Figures:
 def verdicts() -> Rows:
     parts = {
         "Used in development": lines(_SURVEY, part="development"),
-        "Kept aside": lines(_ASIDE),
+        f"Kept aside, [first run](../{_ASIDE})": lines(_ASIDE),
+        "The same, today": lines(_SURVEY, part="aside"),
         "Pretrained": lines(_SURVEY, part="pretrained"),
     }
     for label, part in parts.items():
@@ -30,6 +31,7 @@ def faults() -> Rows:
     parts = {
         "Used in development": benchmark("property_faults")["development"],
         "Kept aside, first run": benchmark("property_faults_first_run")["aside"],
+        "The same, today": benchmark("property_faults")["aside"],
     }
     for label, part in parts.items():
         yield label, part["faults"], part["faulty"]["false"], part["usual_test_caught"]

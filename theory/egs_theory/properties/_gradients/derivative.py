@@ -107,7 +107,9 @@ class _Slopes:
             with suppress(Exception):  # It does not take these inputs, or not in this type.
                 found = self._mismatch(inputs, precision)
                 # Weights that start at zero can sit on many kinks, whose signs may cancel.
-                return found if found and self._mismatch(inputs, precision, 1e-3) else None
+                if found and self.forward.parameters:
+                    return found if self._mismatch(inputs, precision, 1e-3) else None
+                return found
         return None
 
     def _mismatch(
