@@ -46,6 +46,12 @@ _KEEPS_SIGN = Allowed(
 )
 _GATE_NAME = Allowed.one_of(GATES)
 
+# How a result says whether ``safeguards`` was on.
+SAFEGUARD_NOTES = {
+    True: "Run with EGS's safeguards.",
+    False: "Run without EGS's safeguards, as the paper prints it.",
+}
+
 Share: TypeAlias = Annotated[float, _SHARE]
 GateName: TypeAlias = Annotated[str, _GATE_NAME]
 Order: TypeAlias = Literal["decay-first", "forward-first"]

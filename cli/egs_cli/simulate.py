@@ -11,6 +11,7 @@ from rich.table import Table
 
 from egs.io import InputError, as_input_error, files
 from egs.io.outputs import Output
+from egs.settings import SAFEGUARD_NOTES
 from egs_cli._lab import (
     Config,
     ShowSettings,
@@ -79,7 +80,7 @@ def simulate(
     else:
         _report(studies[study].question, rows, findings)
         if "egs" in content["settings"]:
-            console.print("EGS ran without its safeguards, as the paper prints it.")
+            console.print(SAFEGUARD_NOTES[False])
     progress_console.print(f"Wrote {out / study}.png, .csv and .json", soft_wrap=True)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from egs.io import InputError
 from egs.io.names import printable
+from egs.settings import SAFEGUARD_NOTES
 from egs_experiments.data import in_memory
 from egs_experiments.data.live_inputs import inputs_of, is_sequence
 from egs_experiments.models.architecture import Classifier
@@ -26,11 +27,6 @@ _HTML = Template(
     "{% endfor %}</tbody></table>{% for note in notes %}<p>{{ note }}</p>{% endfor %}",
     autoescape=True,
 )
-
-_SAFEGUARDS = {
-    True: "EGS ran with its safeguards.",
-    False: "EGS ran without its safeguards, as the paper prints it.",
-}
 
 
 class Displayed:
@@ -119,7 +115,7 @@ class Results(Displayed, list[Result]):
             for note in each["notes"]
         ]
         kinds = {each["egs"].get("safeguards", False) for each in self if each["egs"]}
-        notes += [_SAFEGUARDS[kind] for kind in sorted(kinds)]
+        notes += [SAFEGUARD_NOTES[kind] for kind in sorted(kinds)]
         if any(each["cut_short"] for each in self):
             notes.append("These runs were cut short by the recipe's limits.")
         return " ".join(dict.fromkeys(map(_caption, self))), rows, notes

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from egs.settings import SAFEGUARD_NOTES
 from egs_experiments.recipes.schema import FEATURE_BACKBONES
 from egs_experiments.reports import published
 from egs_experiments.reports._names import HASH_DIGITS, portable, spell, without_folders
@@ -14,10 +15,6 @@ _PACKAGES = ("egs-toolkit", "torch")
 _REMARKS = {
     "fitted_on_validation": "Fitted on the validation split, so its figures there are optimistic.",
     "reconstruction": "A reconstruction, which may differ from its authors' method.",
-}
-_SAFEGUARDS = {
-    True: "Run with EGS's safeguards.",
-    False: "Run without EGS's safeguards, as the paper prints it.",
 }
 
 
@@ -67,7 +64,7 @@ def notes(report: Report, comparison: Comparison) -> Iterator[str]:
     for key, remark in _REMARKS.items():
         if labels := [row.label for row in rows if facts(comparison, row)[key]]:
             yield f"{', '.join(labels)}: {remark}"
-    for guarded, remark in _SAFEGUARDS.items():
+    for guarded, remark in SAFEGUARD_NOTES.items():
         if labels := [row.label for row in rows if row.settings.get("egs.safeguards") is guarded]:
             yield f"{', '.join(labels)}: {remark}"
     unpaired = [row.label for row in rows if row.method != report.against and not row.against]
