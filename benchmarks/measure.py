@@ -20,6 +20,7 @@ from egs_theory import measure
 
 RESULT = Path(__file__).parent / "results" / "measure.json"
 MAX_SEEDS = 60
+T_QUANTILE = stats.t.ppf(0.975, 2)
 
 
 def table(chances: dict[float, float]) -> Any:
@@ -60,10 +61,11 @@ DISTRIBUTIONS = {
 
 
 def t_test(effects: Any) -> str:
-    result = stats.ttest_1samp(effects[:3], 0)
-    if not result.pvalue < 0.05:
+    """At the 5% level. Three equal values get no verdict, which is kinder than SciPy's p = 0."""
+    three = effects[:3]
+    if np.ptp(three) == 0 or abs(three.mean()) <= T_QUANTILE * three.std(ddof=1) / np.sqrt(3):
         return "undecided"
-    return "supported" if result.statistic > 0 else "contradicted"
+    return "supported" if three.mean() > 0 else "contradicted"
 
 
 def score(distribution: Any, trials: int) -> dict[str, Any]:

@@ -23,12 +23,12 @@ def test_a_page_is_up_to_date(page):
 
 
 def test_a_table_is_refilled_under_its_own_header():
-    top = "<!-- table: lab.regimes -->\n| a | b | c | d | e |\n| - | - | - | - | - |\n"
+    top = "<!-- table: lab.measure -->\n| a | b | c | d |\n| - | - | - | - |\n"
     filled = published.with_tables(f"{top}| stale |\n\nMore.\n")
-    assert filled.startswith(f"{top}| Narrow shortcut | ")
-    assert filled.endswith(") |\n\nMore.\n")
+    assert filled.startswith(f"{top}| Nine kinds")
+    assert filled.endswith(" |\n\nMore.\n")
     with pytest.raises(ValueError, match="do not fit"):
-        published.with_tables(top.replace("| e ", ""))
+        published.with_tables(top.replace("| d ", ""))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from rich.text import Text
 from egs_cli._output import console
 from egs_theory.ledger import VERDICTS, Finding, Report, Result, Section
 
-_COLOURS = {
+COLOURS = {
     "true": "green",
     "supported": "green",
     "premise": "yellow",
@@ -37,10 +37,15 @@ def summarise(report: Report, name: str | None) -> None:
     for verdict in report.counts:
         legend.add_row(_verdict(verdict), Text(VERDICTS[verdict], "dim"))
     console.print(Padding(legend, (0, 0, 1, 2)))
+    conclude(report, name)
+
+
+def conclude(report: Report, name: str | None) -> None:
+    """The headline, how to learn more, and whether the ledger passed."""
     console.print(Text(str(report.headline), "bold"))
     if report.source:
         console.print(Text(report.source, "dim"))
-    refuted = [claim for claim in report if claim.verdict == "false"]
+    refuted = [claim for claim in report if claim.verdict in ("false", "contradicted")]
     example = (report.unexpected or refuted or report.claims)[0].id
     command = shlex.join(["egs", "verify", *([name] if name else []), example])
     console.print(f"To see why, name a claim: {command}\n", soft_wrap=True)
@@ -114,7 +119,7 @@ def _by_id(section: Section) -> Table:
 
 
 def _verdict(verdict: str) -> Text:
-    return Text(verdict, _COLOURS.get(verdict.strip(), "cyan"))
+    return Text(verdict, COLOURS.get(verdict.strip(), "cyan"))
 
 
 def _print_finding(finding: Finding) -> None:

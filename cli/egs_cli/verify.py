@@ -9,16 +9,18 @@ import typer
 from egs.io import InputError, files
 from egs.io.outputs import Output
 from egs_cli import _conformance
+from egs_cli._lab import counter
 from egs_cli._output import JsonFlag, print_json, progress_console, writing
 from egs_cli._redirect import stdout_to_stderr
 
 if TYPE_CHECKING:
     from egs_theory.ledger import Ledger, Report
 
-# The ledgers that ship with the toolkit, and the module that holds each.
 _FILES = "claims.json", "report.html"
+# The ledgers that ship with the toolkit, and the module that holds each.
 LEDGERS = {
     "egs": "egs_theory.claims",
+    "experiments": "egs_synthetic.claims",
     "methods": "egs_theory.method_claims",
     "models": "egs_experiments.claims",
     "repair": "egs_diagnosis.claims",
@@ -89,12 +91,16 @@ def _check_claims(name: str, ids: list[str], out: Path | None, timeout: float, j
     folder = (out or default).absolute()  # The user's code may change the working folder.
     if out is not None:
         Output(folder, *_FILES)  # A bad folder fails before the claims are checked.
-    with stdout_to_stderr(), progress_console.status("Checking the claims"):
-        report = _load(name).verify(*ids, timeout=timeout)
+    with stdout_to_stderr(), counter("Checking the claims") as progress:
+        report = _load(name).verify(*ids, timeout=timeout, progress=progress)
     if json:
         print_json(files.stamped(report.to_dict(), "ledger"))
     elif ids:
         _claims.explain(report, scripts_for=ids)
+    elif name == "experiments":
+        from egs_cli import _grid
+
+        _grid.show(report)
     else:
         _claims.summarise(report, name=None if name == "egs" else name)
     if out is not None or not (ids or json):

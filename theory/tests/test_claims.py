@@ -12,6 +12,7 @@ import pytest
 
 from egs import reference
 from egs_experiments import recipes
+from egs_synthetic.claims import SECTIONS
 from egs_synthetic.studies import STUDIES
 from egs_theory import Positive, Real, Row, given, html_report, verify
 from egs_theory.claims import (
@@ -103,6 +104,8 @@ def test_each_study_that_a_claim_names_exists():
         match command.split():
             case ["egs", "simulate", name, *_]:
                 assert name in STUDIES
+            case ["egs", "verify", "experiments", *ids]:
+                assert set(ids) <= {each.id for part in SECTIONS.values() for each in part}
             case ["egs", "run", name, *_]:
                 assert Path(recipes.__file__).with_name(f"{name}.toml").exists()
             case words:

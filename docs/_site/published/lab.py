@@ -1,15 +1,56 @@
 """The studies on generated features."""
 
+from collections import Counter
 from statistics import median
 
-from published.files import Figures, Rows, lines, points, study
+from egs_synthetic.claims import BACKBONES, REGIMES, SECTIONS, cell
+from published.files import Figures, Rows, benchmark, lines, points, study
 
 
-def regimes() -> Rows:
-    for egs in study("regimes", method="EGS"):
-        means = [f"{points(line['mean'])}%" for line in study("regimes", regime=egs["regime"])]
-        effect, low, high = (points(egs[f"minus_erm{e}"], "+.1f") for e in ("", "_low", "_high"))
-        yield egs["regime"].capitalize(), *means, f"{effect} ({low} to {high})"
+def grid() -> Rows:
+    claims = benchmark("paper_experiments")["claims"]
+    columns = [f"{regime}.{backbone}" for backbone in BACKBONES for regime in REGIMES]
+    for title, comparisons in SECTIONS.items():
+        yield f"**{title}**", *[""] * len(columns)
+        for each in comparisons:
+            found = (claims[f"{each.id}.{column}"] for column in columns)
+            # A narrow column would otherwise break a cell between its mark and its number.
+            cells = (
+                cell(f["verdict"], f["mean"]).replace(" ", "\N{NO-BREAK SPACE}") for f in found
+            )
+            yield each.label, *cells
+
+
+def headline() -> Figures:
+    claims = benchmark("paper_experiments")["claims"]
+    yield from (points(claims["worst.narrow.fixed"]["mean"], ".0f"), str(len(claims)))
+    yield from map(str, Counter(claim["verdict"] for claim in claims.values()).values())
+
+
+def measure() -> Rows:
+    result = benchmark("measure")
+    others = result["held out"]
+    rare = others.pop("1 in 30 is large")
+    for label, cases in {
+        "Nine kinds: skewed, discrete, heavy-tailed": list(others.values()),
+        "Constant, but for 1 seed in 30": [rare],
+        "1 run in 20 fails badly": list(result["limit"].values()),
+    }.items():
+        wrong, found = (
+            f"{_span(cases, key, 100, form)}% ({_span(cases, f't_test_{key}', 100, '.0f')}%)"
+            for key, form in (("wrong", ".1f"), ("found", ".0f"))
+        )
+        yield label, wrong, found, _span(cases, "median_seeds", 1, ".0f")
+
+
+def measure_with_bounds() -> Figures:
+    (case,) = benchmark("measure")["limit"].values()
+    yield f"{points(case['wrong_with_bounds'])}%"
+
+
+def _span(cases: list[dict[str, float]], key: str, scale: int, form: str) -> str:
+    ends = (format(scale * pick(case[key] for case in cases), form) for pick in (min, max))
+    return "–".join(dict.fromkeys(ends))
 
 
 def largest_gain() -> Figures:

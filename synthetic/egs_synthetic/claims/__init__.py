@@ -9,13 +9,14 @@ from functools import partial
 
 from egs_synthetic.claims._bench import Bench
 from egs_synthetic.claims._comparisons import SECTIONS, Comparison
+from egs_synthetic.claims._grid import cell, expected
 from egs_synthetic.simulator import Training
 from egs_synthetic.studies._study import RegimeSettings, backbones
 from egs_theory import Ledger
 
-__all__ = ["BACKBONES", "REGIMES", "SECTIONS", "ledger"]
+__all__ = ["BACKBONES", "REGIMES", "SECTIONS", "cell", "ledger"]
 
-# No study, and no trial of this ledger, has used these seeds.
+# These seeds are far from those of the studies, on which the regimes were chosen.
 FIRST_SEED, BATCH, MAX_SEEDS = 100_000, 30, 50
 _LAB = RegimeSettings()
 REGIMES = {"narrow": _LAB.narrow, "wide": _LAB.wide, "none": _LAB.no_shortcut}
@@ -37,17 +38,17 @@ def _effects(comparison: Comparison, bench: Bench, seeds: Sequence[int]) -> list
 def _section(title: str, comparisons: Sequence[Comparison]) -> Ledger:
     section = Ledger(title)
     for comparison in comparisons:
-        for (regime, backbone), bench in _BENCHES.items():
+        for (regime, backbone), verdict in zip(_BENCHES, expected(comparison.id), strict=True):
             section.measure(
                 f"{comparison.id}.{regime}.{backbone}",
                 source=comparison.place,
-                expect="supported",
+                expect=verdict,
                 statement=f"{_WHERE[regime]}, {backbone} backbone: {comparison.statement}",
                 above=comparison.above,
                 max_seeds=MAX_SEEDS,
                 batch=BATCH,
                 first_seed=FIRST_SEED,
-            )(partial(_effects, comparison, bench))
+            )(partial(_effects, comparison, _BENCHES[regime, backbone]))
     return section
 
 

@@ -59,7 +59,7 @@ def more_stable(ours: Scores, our_twin: Scores, theirs: Scores, their_twin: Scor
 AGAINST_ERM = [
     Comparison(
         "worst",
-        "Raises worst-group accuracy",
+        "Helps the worst group",
         "Abstract and §4",
         "EGS raises worst-group accuracy, with the epoch chosen on the worst validation group.",
         (EGS, ERM),
@@ -67,7 +67,7 @@ AGAINST_ERM = [
     ),
     Comparison(
         "last",
-        "… also at the last epoch",
+        "… at the last epoch too",
         "Abstract and §1",
         "EGS raises worst-group accuracy without group labels, and so with no choice of epoch.",
         (EGS, ERM),
@@ -92,7 +92,7 @@ AGAINST_ERM = [
     ),
     Comparison(
         "stability",
-        "Depends less on one example",
+        "Makes training stabler",
         "§1",
         "With EGS, replacing one training example moves the last epoch's probabilities less.",
         (EGS, Arm(PAPER, Setup(one_replaced=True)), ERM, Arm(None, Setup(one_replaced=True))),
@@ -102,7 +102,7 @@ AGAINST_ERM = [
 OTHER_METHODS = [
     Comparison(
         "decay",
-        "Beats equal weight decay",
+        "Beats weight decay",
         "§2 and §5",
         "EGS gives better worst-group accuracy than the same total decay, spread over all links.",
         (EGS, Arm(PAPER.but(gate="uniform"))),
@@ -136,7 +136,7 @@ THE_GATE = [
     ),
     Comparison(
         "batch",
-        "Larger batches steady it",
+        "Big batches steady it",
         "§3.3 and Property 2",
         "A step replaces fewer of the gated links with batches of 64 than of 16.",
         (EGS, Arm(PAPER, SMALL_BATCHES)),
@@ -144,7 +144,7 @@ THE_GATE = [
     ),
     Comparison(
         "balance",
-        "Balanced batches steady it",
+        "Balancing steadies it",
         "Property 2 and §4.2",
         "With classes at 9:1, a step replaces fewer gated links if both are drawn equally often.",
         (Arm(PAPER, Setup(imbalance=9, balanced=True)), Arm(PAPER, RARE_CLASS)),
@@ -168,7 +168,7 @@ THE_GATE = [
     ),
     Comparison(
         "damping",
-        "Global decay damps swings",
+        "Global decay damps norm",
         "§3.5",
         "With q at the top of its range, the global decay makes the head's norm swing less from "
         "epoch to epoch.",
@@ -195,7 +195,7 @@ ABLATIONS = [
     ),
     Comparison(
         "percentile",
-        "The percentile adds more",
+        "The percentile adds too",
         "Table 6, in our reading",
         "The percentile gate gives better worst-group accuracy than the gate at the class's mean.",
         (EGS, SMOOTHED),

@@ -1,9 +1,4 @@
-"""The paper's ablations (its Fig. 1 and Table 6), one setting at a time.
-
-Algorithm 1 lets evidence reach the weights only through the percentile gate, so Table 6's rows
-without that gate are undefined. Ours gate every link whose energy is below its class's mean: first
-the batch's own energy (β = 0), then the moving average.
-"""
+"""How the effect of EGS changes with one setting at a time, as in the paper's Fig. 1."""
 
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
@@ -16,7 +11,7 @@ from egs_synthetic.studies import _draw
 from egs_synthetic.studies._measure import WORST, Arm, Table, measure, worst_only
 from egs_synthetic.studies._study import Answer, Progress, RegimeSettings, Study
 
-QUESTION = "Which settings and components does the effect depend on?"
+QUESTION = "Which settings does the effect depend on?"
 Rate = Annotated[float, Field(gt=0, le=10)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -99,17 +94,12 @@ def _sweeps(settings: AblationSettings) -> Sweeps:
             f"{name} {lr:g}": Variant(training.but(optimizer=name.lower(), lr=lr), egs)
             for name, lr in optimizers
         },
-        "Table 6's components": {
-            "evidence [ours]": Variant(training, egs.but(gate="below-mean", beta=0)),
-            "+ EMA [ours]": Variant(training, egs.but(gate="below-mean")),
-            "+ percentile [EGS]": Variant(training, egs),
-        },
     }
 
 
 def _figure(settings: AblationSettings, table: Table, sweeps: Sweeps) -> Figure:
     figure, grid = _draw.panels(QUESTION, 2, 4, size=(3.2, 3.1), sharey="row")
-    for axes, (ablation, variants) in zip(grid.flat, sweeps.items(), strict=True):
+    for axes, (ablation, variants) in zip(grid.flat, sweeps.items(), strict=False):
         places = range(len(variants))
         for regime, colour in zip(settings.regimes, _draw.REGIME_COLOURS, strict=True):
             gains = [table.gain(WORST, regime=regime, ablation=ablation, value=v) for v in variants]
@@ -117,7 +107,7 @@ def _figure(settings: AblationSettings, table: Table, sweeps: Sweeps) -> Figure:
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_xticks(places, ["\n".join(value.rsplit(" ", 1)) for value in variants])
         axes.set(title=ablation, xlim=(-0.4, len(variants) - 0.6))
-    grid[1, 3].set_xlabel("[ours]: the paper leaves these undefined", fontsize="small")
+    grid[1, 3].axis("off")
     for axes in grid[:, 0]:
         axes.set_ylabel(_draw.GAIN)
     _draw.legend(figure, grid[0, 0], settings.seeds)

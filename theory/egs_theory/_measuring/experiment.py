@@ -73,6 +73,8 @@ def measure(
     for normal effects and approximate for others, and a rare, large outcome that no seed has shown
     can make it wrong. With ``bounds`` it is Waudby-Smith and Ramdas's betting sequence, which is
     guaranteed for any effect, but needs many seeds if the effect is small beside the bounds.
+    The papers are "Anytime-valid t-tests and confidence sequences for Gaussian means with unknown
+    variance" and "Estimating means of bounded random variables by betting".
 
     Args:
         effect: Takes a seed, and returns one number, such as your method's accuracy less a
@@ -91,7 +93,10 @@ def measure(
         effect, above=above, below=below, within=within,
         max_seeds=max_seeds, bounds=bounds, batch=batch, first_seed=first_seed,
     )  # fmt: skip
-    return experiment.run(error_rate)
+    found = experiment.run(error_rate)
+    if experiment.is_constant(np.array(found.effects)):
+        warnings.warn(_CONSTANT, stacklevel=2)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +156,8 @@ class Experiment:
         else:
             low, high = interval
             reason += f", with a {100 * (1 - error_rate):.6g}% interval of {low:.3g} to {high:.3g}."
-        if len(values) > 1 and self._is_constant(values):
+        if self.is_constant(values):
             reason += f" {_CONSTANT}"
-            warnings.warn(_CONSTANT, stacklevel=3)
         effects = tuple(values.tolist())
         return Measurement(
             verdict, float(values.mean()), interval, len(values), error_rate, reason, effects
@@ -185,7 +189,7 @@ class Experiment:
         needed = _seeds_needed(error_rate)
         if len(values) < needed:
             return UNBOUNDED, f"A verdict takes at least {needed} seeds. Raise max_seeds."
-        if self._is_constant(values):
+        if self.is_constant(values):
             return UNBOUNDED, "Without bounds, an effect that has never varied gets no verdict."
         # A tie with the threshold says nothing of the side on which the mean lies.
         distances = self._distances(values)
@@ -201,8 +205,8 @@ class Experiment:
         """From the threshold, or from zero if the claim is about a margin."""
         return np.abs(values - (self.above or self.below or 0))
 
-    def _is_constant(self, values: Values) -> bool:
-        return bool(np.ptp(values) <= _ROUNDING * self._distances(values).max())
+    def is_constant(self, values: Values) -> bool:
+        return len(values) > 1 and bool(np.ptp(values) <= _ROUNDING * self._distances(values).max())
 
     def _effects(self, seeds: list[int]) -> list[float]:
         if self.batch is None:

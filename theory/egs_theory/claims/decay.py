@@ -147,7 +147,7 @@ CLAIMS = [
         "§3.5",
         "The global decay damps oscillations of scale when many links are gated at once.",
         expect="empirical",
-        study="egs simulate controls",
+        study="egs verify experiments damping",
     ),
     Claim(
         "E9",

@@ -149,7 +149,7 @@ CLAIMS = [
         remark="The paper does not define this, and the update is not continuous in the data. "
         "The study measures the effect of replacing one example.",
         support=[Witness(jump, near_tie)],
-        study="egs simulate margins",
+        study="egs verify experiments stability",
     ),
     Claim(
         "S5.e",
@@ -159,14 +159,14 @@ CLAIMS = [
         remark="The paper reports no calibration figure, and the decay can raise confidence. "
         "Each run here records its expected calibration error.",
         support=[Witness(more_confident, rival_shortcut)],
-        study="egs simulate margins; egs run waterbirds",
+        study="egs verify experiments calibration; egs run waterbirds",
     ),
     Claim(
         "S5.f",
         "§4 and §5",
         "EGS gains accuracy, seldom underfits, costs under 5% and follows the trends of Fig. 1.",
         expect="empirical",
-        study="egs run bar; egs simulate ablations; python benchmarks/core.py",
+        study="egs run bar; egs verify experiments; python benchmarks/core.py",
     ),
     Claim("C0", "Appendix C", "EGS needs O(DC) extra memory.", [Search(state_size)], expect="true"),
     Claim(
@@ -176,7 +176,7 @@ CLAIMS = [
         expect="vacuous",
         remark="It is circular, because the gate picks low energies. A test needs ground truth.",
         support=[Proof(gate_opposes_energy)],
-        study="egs simulate gate-precision",
+        study="egs verify experiments spurious",
     ),
     Claim(
         "C1.b",

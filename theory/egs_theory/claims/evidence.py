@@ -232,7 +232,7 @@ CLAIMS = [
         "§3.3",
         "Larger batches give steadier gates, but may suppress too little.",
         expect="empirical",
-        remark="The study measures accuracy. Diagnostics.turnover measures a gate's steadiness.",
-        study="egs simulate ablations",
+        remark="The experiment measures the first half.",
+        study="egs verify experiments batch",
     ),
 ]

@@ -143,6 +143,6 @@ CLAIMS = [
         ],
         remark="It describes a tendency, which rare and very large features can reverse. "
         "Diagnostics.turnover measures the flips of a real run.",
-        study="egs simulate ablations",
+        study="egs verify experiments batch balance",
     ),
 ]

@@ -84,6 +84,6 @@ CLAIMS = [
         "§3.4",
         "A larger β adds inertia, which helps rare classes most.",
         expect="empirical",
-        study="egs simulate ablations --set narrow.imbalance=9",
+        study="egs verify experiments beta rare",
     ),
 ]

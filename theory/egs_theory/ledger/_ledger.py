@@ -164,10 +164,16 @@ class Ledger(CollectedByPytest):
 
         return enter
 
-    def verify(self, *ids: str, timeout: float = 10) -> Report:
+    def verify(
+        self,
+        *ids: str,
+        timeout: float = 10,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Report:
         """Decide the claims with these ids, or all of them. ``"P4"`` stands for P4.a, P4.b, ...
 
-        ``timeout`` is the limit for each check, in seconds.
+        ``timeout`` is the limit for each check, in seconds. ``progress`` is told how many claims
+        are done, and how many there are.
         """
         if not 0 < timeout <= 86400:
             raise InputError(f"timeout must be above 0 and at most 86400 seconds, not {timeout}.")
@@ -182,7 +188,11 @@ class Ledger(CollectedByPytest):
                 found[id(check)] = run_check(shared, timeout)
             return found[id(check)]
 
-        results = {claim.id: claim.verify(run) for claim in named.values() or self.claims}
+        chosen = list(named.values()) or self.claims
+        results: dict[str, Result] = {}
+        for claim in chosen:
+            progress(len(results), len(chosen))
+            results[claim.id] = claim.verify(run)
         sections = [part._section(results) for part in self._sections()]
         notes = dict.fromkeys(part.note for part in self._sections() if part.note)
         return Report(
