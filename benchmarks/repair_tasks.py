@@ -1,132 +1,173 @@
-"""Worst-group test accuracy of ``repair`` on the real tasks, between a floor and a ceiling.
+"""Worst-group test accuracy of ``repair``, by its answers, between a floor and a ceiling.
 
-python benchmarks/repair_tasks.py [--attributes] [--seeds N ...] [--out FILE] [TASK ...]
+    python benchmarks/repair_tasks.py FOLDER [TASK ...] [--out FILE] [--only CONDITION ...]
 
-The floor is a class-balanced logistic head whose penalty is cross-validated. The ceiling balances
-the true groups, and has its penalty chosen on the test rows. Both use 256 principal components.
-``--attributes`` also gives ``repair`` the true attributes of 20 and of 100 rows, drawn at random
-or named by ``Head.rows_to_label``. The seed draws the task's rows, too.
+FOLDER is what ``repair_data.py`` wrote. By default the tasks that are set aside are run. A TASK may
+also be one of ``shortcut_tasks.py``, all of which served for design. Runs in ``--out`` are kept.
+
+The floor is the model that was trained, or for frozen features a tuned class-balanced head. The
+ceiling is a head that balances the true groups, with its penalty chosen on one half of the test
+rows for the other half. Answers are the true attributes, of 20, 50 or 100 rows that repair chooses
+or of 100 "random" ones. Of 100 "careless" answers a tenth are wrong and a fifth are "cannot tell",
+and "irrelevant" ones are tosses of a coin.
+
+A trained model is repaired twice: on its training rows with the validation rows held out, and
+("-fresh") on the validation rows alone.
 """
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
-from shortcut_tasks import TASKS, Rows
+import repair_data
+import shortcut_tasks
 
 from egs.io import files
-from egs_diagnosis import Head, repair
-from egs_diagnosis._components import Components
-from egs_diagnosis._repair.logistic import Folds, Problem, logits_of
+from egs_diagnosis import mending
+from egs_diagnosis._repair.logistic import logits_of
+from egs_diagnosis._repair.rows import Rows
 
-Record = dict[str, Any]
+FEWEST_TESTED = 30  # rows of a group that counts
+CONDITIONS = ("0", "20", "50", "100", "random", "careless", "irrelevant")
 
 
-def floor_and_ceiling(train: Rows, test: Rows, seed: int) -> tuple[np.ndarray, float]:
-    """The floor's predictions, and the ceiling's worst group."""
-    plain = Problem(train.features, train.labels, int(train.labels.max()) + 1)
-    folds = Folds(train.labels, np.arange(len(train.labels)), seed)
-    penalty, _ = folds.tune(plain)
-    floor = logits_of(plain.fit(penalty, folds.last_head), test.features).argmax(1)
-    balanced = replace(plain, emphasis=1 / np.bincount(train.groups)[train.groups])
-    head, ceiling = None, 0.0
+class Split(NamedTuple):
+    features: np.ndarray
+    labels: np.ndarray
+    attributes: np.ndarray
+    predictions: np.ndarray
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.unique(np.c_[self.labels, self.attributes], axis=0, return_inverse=True)[1]
+
+    @property
+    def outputs(self) -> mending.Outputs:
+        return mending.Outputs(self.features, self.labels, self.predictions)
+
+    def worst(self, predictions: np.ndarray, rows: Any = slice(None)) -> float:
+        groups, correct = self.groups, predictions == self.labels
+        tested = np.flatnonzero(np.bincount(groups) >= FEWEST_TESTED)
+        return round(100 * min(correct[rows][groups[rows] == each].mean() for each in tested), 1)
+
+
+def load(folder: Path, name: str) -> Iterator[tuple[str, str, Split, Split | None, Split]]:
+    """A run's name and kind, and its rows to fit, to hold out and to test."""
+    if name in shortcut_tasks.TASKS:
+        task = shortcut_tasks.TASKS[name]
+        train, test = (Split(x, y, a[:, None], 0 * y - 1) for x, y, a in task.load())
+        yield name, "natural" if task.shortcut else "none", train, None, test
+        return
+    stored, task = dict(np.load(folder / f"{name}.npz")), repair_data.TASKS[name]
+    predictions = stored["probabilities"].argmax(1) if task.tuned else 0 * stored["labels"] - 1
+    columns = stored["features"], stored["labels"], stored["attributes"], predictions
+    train, val, test = (
+        Split(*(column[stored["split"] == split] for column in columns))
+        for split in ("train", "val", "test")
+    )
+    yield name, task.kind, train, val if task.tuned else None, test
+    if task.tuned:
+        yield f"{name}-fresh", task.kind, val, None, test
+
+
+def ceiling(rows: Rows, train: Split, test: Split) -> float:
+    balanced = replace(rows.plain, emphasis=1 / np.bincount(train.groups)[train.groups])
+    points, head, tried = rows.components.project(test.features), None, []
     for exponent in np.arange(0, -6, -0.5):
         head = balanced.fit(10.0**exponent, head, tolerance=1e-3)
-        ceiling = max(ceiling, test.worst_group(logits_of(head, test.features).argmax(1)))
-    return floor, ceiling
+        tried.append(logits_of(head, points).argmax(1))
+    is_even = np.arange(len(points)) % 2 == 0
+    even, odd = (max(tried, key=lambda p: test.worst(p, half)) for half in (is_even, ~is_even))
+    return test.worst(np.where(is_even, odd, even))
 
 
-def predict(head: Head, rows: Rows) -> np.ndarray:
-    return np.asarray(np.argmax(rows.features @ head.weight.T + head.bias, axis=1))
+def answerer(values: np.ndarray) -> Callable[[Any], list[dict[str, int]]]:
+    return lambda rows: [{f"a{k}": value for k, value in enumerate(values[row])} for row in rows]
 
 
-def with_attributes(head: Head, train: Rows, seed: int) -> Iterator[tuple[str, Head | None]]:
-    """``None`` where the rows show a single value, which ``repair`` refuses."""
-    for count in (20, 100):
-        at_random = np.random.default_rng(seed).permutation(len(train.labels))[:count]
-        for how, rows in (("random", at_random), ("named", head.rows_to_label(count, seed))):
-            given = {int(row): int(train.attributes[row]) for row in rows}
-            helped = None
-            if len(set(given.values())) > 1:
-                helped = repair(train.features, train.labels, attributes=given, seed=seed)
-            yield f"{count} {how}", helped
-
-
-def measure(name: str, seed: int, attributes: bool) -> Record:
-    train, test = TASKS[name].load(seed)
-    head = repair(train.features, train.labels, seed=seed)
-    repaired = predict(head, test)
-
-    # The other heads share one projection, which repair would otherwise compute for each.
-    components = Components.fit(train.features, 256, seed)
-    train, test = (r._replace(features=components.project(r.features)) for r in (train, test))
-    floor, ceiling = floor_and_ceiling(train, test, seed)
-    worst = {"floor": test.worst_group(floor), "ceiling": ceiling}
-    worst["repair"] = test.worst_group(repaired)
-    for key, helped in with_attributes(head, train, seed) if attributes else ():
-        worst[key] = test.worst_group(repaired if helped is None else predict(helped, test))
-    figures = "  ".join(f"{key} {100 * value:4.1f}" for key, value in worst.items())
-    print(f"{name:31} {head.evidence:6} {head.strength:4.2f}  {figures}", flush=True)
+def conditions(train: Split, asked: dict[int, Any]) -> dict[str, Callable[[], dict[str, Any]]]:
+    """The first of the answers that were ``asked`` are what fewer questions would have given."""
+    random, true = np.random.default_rng(0), train.attributes
+    chance, kinds = random.random(true.shape), true.max(0) + 1
+    wrong = (true + (chance < 0.1) * random.integers(1, kinds, true.shape)) % kinds
+    drawn = random.permutation(len(true))[:100].tolist()
     return {
-        "task": name,
-        "seed": seed,
-        "evidence": head.evidence,
-        "strength": head.strength,
-        "worst_group": {key: round(100 * value, 1) for key, value in worst.items()},
+        "100": lambda: {"ask": answerer(true)},
+        "0": dict,
+        "20": lambda: {"attributes": dict(list(asked.items())[:20])},
+        "50": lambda: {"attributes": dict(list(asked.items())[:50])},
+        "random": lambda: {"attributes": dict(zip(drawn, answerer(true)(drawn), strict=True))},
+        "careless": lambda: {"ask": answerer(np.where(chance > 0.8, -1, wrong))},
+        "irrelevant": lambda: {"attributes": {row: chance[row, 0] < 0.5 for row in asked}},
     }
 
 
-def summarise(records: list[Record]) -> Record:
-    """For each way to repair: the share of the gap closed, and the task whose mean falls most."""
-    names = list(dict.fromkeys(record["task"] for record in records))
-    summary = {}
-    for method in list(records[0]["worst_group"])[2:]:
-        gains, gaps = {}, {}
-        for name in names:
-            scores = [record["worst_group"] for record in records if record["task"] == name]
-            gains[name] = float(np.mean([each[method] - each["floor"] for each in scores]))
-            gaps[name] = float(np.mean([each["ceiling"] - each["floor"] for each in scores]))
-        gap = sum(gaps[name] for name in names if TASKS[name].shortcut)
-        gain = sum(gains[name] for name in names if TASKS[name].shortcut)
-        worst = min(names, key=gains.__getitem__)
-        summary[method] = {
+def measure(train: Split, val: Split | None, test: Split, only: list[str]) -> dict[str, Any]:
+    classes = [str(label) for label in range(train.labels.max() + 1)]
+    rows = Rows(train.features, train.labels, classes, None, 0, by_position=True)
+    weight, bias = rows.fit(rows.plain)
+    floor = test.predictions
+    if (floor < 0).any():
+        floor = (test.features @ weight.T + bias).argmax(1)
+    worst, mended, asked = (
+        {"floor": test.worst(floor), "ceiling": ceiling(rows, train, test)},
+        [],
+        {},
+    )
+    for name, options in conditions(train, asked).items():
+        if name not in only:
+            continue
+        # The components and the plain head are the same in every condition.
+        with mock.patch.object(mending, "Rows", return_value=rows):
+            given = {"attributes": None, "seed": 0, **options()}
+            found = mending.mend(train.outputs, val and val.outputs, classes, None, [], [], **given)
+        if name == "100":
+            asked.update(found.head.answers)
+        new = (test.features @ found.head.weight.T + found.head.bias).argmax(1)
+        worst[name] = test.worst(floor if found.keeps_original else new)
+        mended += [name] * (found.verdict == "mended")
+    return {"worst_group": worst, "mended": mended}
+
+
+def summarise(runs: dict[str, Any]) -> dict[str, Any]:
+    """The share of the gap closed, summed over tasks with a shortcut, and the worst change."""
+    scores = {name: run["worst_group"] for name, run in runs.items()}
+    with_shortcut = [scores[name] for name, run in runs.items() if run["kind"] != "none"]
+    gap, summary = sum(each["ceiling"] - each["floor"] for each in with_shortcut), {}
+    for condition in (name for name in CONDITIONS if all(name in s for s in scores.values())):
+        changes = {name: each[condition] - each["floor"] for name, each in scores.items()}
+        gain = sum(each[condition] - each["floor"] for each in with_shortcut)
+        summary[condition] = {
             "gap_closed": round(gain / gap, 3) if gap else None,
-            "worst_change": round(gains[worst], 1),
-            "on": worst,
+            "worst_change": round(min(changes.values()), 1),
+            "on": min(changes, key=changes.__getitem__),
         }
     return summary
 
 
-def summaries(records: list[Record]) -> Record:
-    parts = {"development": {False}, "set aside": {True}, "all": {False, True}}
-    chosen = {
-        title: [record for record in records if TASKS[record["task"]].set_aside in wanted]
-        for title, wanted in parts.items()
-    }
-    return {title: summarise(part) for title, part in chosen.items() if part}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS))
-    parser.add_argument("--attributes", action="store_true")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[2])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tasks", nargs="*", default=list(repair_data.SET_ASIDE))
+    parser.add_argument("--only", nargs="+", choices=CONDITIONS, default=CONDITIONS)
     parser.add_argument("--out", type=Path, default=Path("egs-out/repair_tasks.json"))
-    parser.add_argument("--resume", action="store_true", help="keep the runs that --out holds")
     options = parser.parse_args()
-    records = json.loads(options.out.read_text())["runs"] if options.resume else []
-    done = {(record["seed"], record["task"]) for record in records}
-    for seed, name in product(options.seeds, options.tasks):
-        if (seed, name) not in done:
-            records.append(measure(name, seed, options.attributes))
-            content = {"summary": summaries(records), "runs": records}
-            files.write_json(options.out, content, "repair-benchmark")
-    print(json.dumps(summaries(records), indent=1))
+    runs = json.loads(options.out.read_text())["runs"] if options.out.exists() else {}
+    for task in options.tasks:
+        for name, kind, *splits in load(options.folder, task):
+            if name not in runs:
+                runs[name] = {"kind": kind, **measure(*splits, options.only)}
+                scores = runs[name]["worst_group"].items()
+                print(f"{name:31}", *(f"{key}: {value:4.1f} " for key, value in scores), flush=True)
+                content = {"summary": summarise(runs), "runs": runs}
+                files.write_json(options.out, content, "repair-benchmark")
+    for condition, figures in summarise(runs).items():
+        print(condition, figures)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from egs_diagnosis.labels import left_out
 
 # A blurred attribute corrects too little, so more than the whole is tried too.
 _STRENGTHS = (1.0, 1.3, 0.75, 0.5, 0.25)
-_PREFERENCE = 0.05  # for the whole correction, in accuracy for each unit of strength
+_PREFERENCE = 0.1  # for the whole correction, in accuracy for each unit of strength
 
 
 class Trial(NamedTuple):

@@ -91,8 +91,12 @@ class Learner:
         seen = (answered.points - centres[answered.labels]) @ view
         design = np.hstack([seen, 0.3 * np.eye(len(centres))[answered.labels]])
         targets = _SHARPNESS * (answered.values - answered.values.mean(1, keepdims=True))
-        gram = design.T @ design + _RIDGE * np.eye(design.shape[1])
-        solved = np.linalg.solve(gram, design.T @ targets)
+        if len(design) < design.shape[1]:  # The same solution, from the smaller system.
+            gram = design @ design.T + _RIDGE * np.eye(len(design))
+            solved = design.T @ np.linalg.solve(gram, targets)
+        else:
+            gram = design.T @ design + _RIDGE * np.eye(design.shape[1])
+            solved = np.linalg.solve(gram, design.T @ targets)
         directions = view @ solved[: view.shape[1]]
         return Attribute(directions.T, 0.3 * solved[view.shape[1] :] - centres @ directions)
 

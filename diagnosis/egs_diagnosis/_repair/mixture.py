@@ -15,7 +15,7 @@ from egs_diagnosis._repair.logistic import balancing_weights
 # No one number of components suits every task.
 _WIDTHS = (24, 64, 160)
 _ROWS_PER_COMPONENT = 8
-_SETTLED = 0.02  # rows that change their value in a step
+_SETTLED = 0.1  # rows that change their value in a step
 _RIDGE = 1e-5
 
 

@@ -112,7 +112,7 @@ class Grouping:
 
 
 class Judgement(NamedTuple):
-    """``gain`` is what the worst group can expect, and ranks the heads that are better."""
+    """``gain`` is what the worst group can expect, as a mean over the groupings."""
 
     is_better: bool
     gain: float
@@ -145,7 +145,10 @@ class Referee:
         """A group that is all errors gains by any change, so it must rise above ``chance``."""
         accuracy = self._change(after, self._all)
         draws = [self._gains(after, grouping) for grouping in self._groupings]
-        gain, gained = float(draws[0].mean()), []
+        fine = [
+            gains for each, gains in zip(self._groupings, draws, strict=True) if not each.is_coarse
+        ]
+        gain, gained = float(np.mean(fine or draws)), []
         if not (at_any_cost or self.is_cheap(after)):
             cost = f"{accuracy}, which may cost over {100 * MOST_COST:g} points"
             return Judgement(False, gain, cost)

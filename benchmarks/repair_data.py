@@ -1,0 +1,317 @@
+"""Builds the tasks of ``repair_tasks.py`` from public data, one .npz file for each.
+
+    python benchmarks/repair_data.py RAW OUT [TASK ...]
+
+RAW holds waterbirds-112, multinli-dev and features, as in CONTRIBUTING.md, and these:
+
+    utkface/crop_part1        UTKFace, the first part of the cropped faces (Zhang, Song and Qi)
+    cifar-10/train            CIFAR-10 (Krizhevsky), a folder of JPEG files for each class
+    cebab/CEBaB-v1.1.zip      github.com/CEBaBing/CEBaB
+    spoken-digits/recordings  github.com/Jakobovski/free-spoken-digit-dataset
+    tables                    experiments/data of github.com/tailequy/fairness_dataset
+
+Whole data sets are either for design or set aside, and no method is tuned on the latter.
+"""
+
+import json
+import sys
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from scipy import signal
+from scipy.io import wavfile
+from torch import nn
+
+SIDE = 64  # at most
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255]], dtype=np.uint8)
+PLANTED = ("mark", "grey", "word")  # Attributes that are put into the inputs.
+
+
+def birds(raw: Path) -> pd.DataFrame:
+    rows = pd.read_csv(raw / "waterbirds-112" / "metadata.csv")
+    images = [raw / "waterbirds-112" / name for name in rows.img_filename]
+    return pd.DataFrame({"image": images, "bird": rows.y, "place": rows.place})
+
+
+def pairs(raw: Path) -> pd.DataFrame:
+    rows = pd.read_json(raw / "multinli-dev" / "dev.jsonl", lines=True)
+    return rows.assign(
+        text=rows.hypothesis,
+        subject=rows.premise,
+        contradicts=rows.label == "contradiction",
+        negation=rows.hypothesis.str.contains(r"\b(?:no|never|nobody|nothing)\b", case=False),
+    )
+
+
+def sentences(raw: Path) -> pd.DataFrame:
+    rows = np.load(raw / "features" / "reviews-sst2.npz")
+    columns = {"sentiment": rows["labels"], "site": rows["attributes"].ravel()}
+    return pd.DataFrame({"vector": list(rows["features"]), **columns})
+
+
+def table(name: str, target: str, columns: str = "", **derived: Callable) -> Callable:
+    """Every column but the target is a feature, unless ``columns`` names some."""
+
+    def read(raw: Path) -> pd.DataFrame:
+        rows = pd.read_csv(raw / "tables" / f"{name}.csv")
+        inputs = rows[columns.split()] if columns else rows.drop(columns=target)
+        coded = pd.get_dummies(inputs.astype(str) if name == "dutch" else inputs).astype(float)
+        scaled = ((coded - coded.mean()) / (coded.std() + 1e-9)).fillna(0)
+        return rows.assign(vector=list(scaled.to_numpy()), target=rows[target], **derived)
+
+    return read
+
+
+def faces(raw: Path) -> pd.DataFrame:
+    paths = [p for p in sorted((raw / "utkface/crop_part1").glob("*.jpg")) if p.name.count("_") > 2]
+    age, sex, race = np.array([path.name.split("_")[:3] for path in paths], dtype=int).T
+    rows = pd.DataFrame({"image": paths, "sex": sex, "old": age >= 45, "white": race == 0})
+    return rows[(age >= 16) & (sex < 2)]
+
+
+def objects(*names: str) -> Callable:
+    def read(raw: Path) -> pd.DataFrame:
+        paths = [
+            path for name in names for path in sorted((raw / "cifar-10/train" / name).iterdir())
+        ]
+        return pd.DataFrame({"image": paths, "object": [path.parent.name for path in paths]})
+
+    return read
+
+
+def restaurants(raw: Path) -> pd.DataFrame:
+    with zipfile.ZipFile(raw / "cebab" / "CEBaB-v1.1.zip") as archive:
+        parts = [f"CEBaB-v1.1/{part}.json" for part in ("train_inclusive", "dev", "test")]
+        rows = pd.DataFrame([row for part in parts for row in json.loads(archive.read(part))])
+    polarity = {"Negative": 0, "Positive": 1}
+    return rows.assign(
+        text=rows.description,
+        subject=rows.original_id,
+        food=rows.food_aspect_majority.map(polarity),
+        service=rows.service_aspect_majority.map(polarity),
+        stars=rows.review_majority.map({"1": 0, "2": 0, "4": 1, "5": 1}),
+        cheap=[each["price_tier"] == "low" for each in rows.opentable_metadata],
+    )
+
+
+def recordings(raw: Path) -> pd.DataFrame:
+    """A recording is its log spectrogram, shrunk to 24 bands by 10 moments."""
+    paths, vectors = sorted((raw / "spoken-digits/recordings").glob("*.wav")), []
+    for path in paths:
+        power = signal.spectrogram(wavfile.read(path)[1].astype(float), nperseg=128, noverlap=64)[2]
+        picture = Image.fromarray(np.log1p(power).astype(np.float32))
+        vectors.append(np.asarray(picture.resize((10, 24), Image.Resampling.BOX)).ravel())
+    digit = np.array([int(path.name[0]) for path in paths])
+    speaker = pd.factorize(np.array([path.name.split("_")[1] for path in paths]))[0]
+    columns = {"digit": digit, "high": digit > 4, "third": digit % 3}
+    return pd.DataFrame({"vector": vectors, "trio": speaker % 2, "duo": speaker % 3, **columns})
+
+
+@dataclass(frozen=True)
+class Task:
+    """``attributes`` gives the share of each class's training rows that has the class's own value.
+
+    None leaves the rows as they are. Test rows are never thinned, and a planted attribute is spread
+    evenly over them. A ``tuned`` task trains its backbone on four fifths of the training rows.
+    """
+
+    source: Callable[[Path], pd.DataFrame]
+    label: str
+    attributes: dict[str, float | None]
+    kind: str
+    rows: int = 2000
+    tuned: bool = False
+    label_noise: float = 0.0
+
+
+CREDIT = table("credit-card-clients", "default payment", late=lambda rows: rows.PAY_2 > 0)
+COURSES = table("oulad_clean", "final_result")
+COMPAS = table(
+    "compas-scores-two-years_clean",
+    "two_year_recid",
+    "sex age age_cat race juv_fel_count juv_misd_count priors_count c_charge_degree",
+    black=lambda rows: rows.race == "African-American",
+)
+CENSUS, BANK = table("dutch", "occupation"), table("bank-full", "y")
+PETS, CARS, HOOVES = objects("cat", "dog"), objects("automobile", "truck"), objects("deer", "horse")
+FOUR = objects("airplane", "bird", "frog", "ship")
+
+DESIGN = {
+    "birds-mark-95": Task(birds, "bird", {"mark": 0.95}, "planted"),
+    "birds-mark-place": Task(birds, "bird", {"mark": 0.9, "place": 0.9}, "two"),
+    "birds-tuned-95": Task(birds, "bird", {"place": 0.95}, "tuned", tuned=True),
+    "pairs-negation": Task(pairs, "contradicts", {"negation": None}, "text", 3000),
+    "sentences-site": Task(sentences, "sentiment", {"site": None}, "none"),
+    "credit-sex-90": Task(CREDIT, "target", {"SEX": 0.9}, "table", 4000),
+    "credit-late": Task(CREDIT, "target", {"late": None}, "table", 4000),
+    "courses-disability": Task(COURSES, "target", {"disability": None}, "table", 4000),
+}
+SET_ASIDE = {
+    "faces-sex-by-age-90": Task(faces, "sex", {"old": 0.9}, "natural"),
+    "faces-age-by-sex-95": Task(faces, "old", {"sex": 0.95}, "natural"),
+    "faces-sex-by-race-90": Task(faces, "sex", {"white": 0.9}, "natural"),
+    "faces-age-by-race": Task(faces, "old", {"white": None}, "natural", 3000),
+    "faces-mark-95": Task(faces, "sex", {"mark": 0.95}, "planted"),
+    "faces-mark-age": Task(faces, "sex", {"mark": 0.9, "old": 0.85}, "two"),
+    "faces-tuned-90": Task(faces, "old", {"sex": 0.9}, "tuned", tuned=True),
+    "faces-balanced": Task(faces, "sex", {"old": 0.5}, "none"),
+    "pets-mark-95": Task(PETS, "object", {"mark": 0.95}, "planted"),
+    "cars-grey-98": Task(CARS, "object", {"grey": 0.98}, "planted"),
+    "four-objects-marks-90": Task(FOUR, "object", {"mark": 0.9}, "planted"),
+    "hooves-mark-grey": Task(HOOVES, "object", {"mark": 0.9, "grey": 0.9}, "two"),
+    "cars-tuned-mark-95": Task(CARS, "object", {"mark": 0.95}, "tuned", tuned=True),
+    "pets-noisy-labels": Task(PETS, "object", {"mark": 0.5}, "none", label_noise=0.1),
+    "food-by-service-90": Task(restaurants, "food", {"service": 0.9}, "text", 1200),
+    "service-by-food-85": Task(restaurants, "service", {"food": 0.85}, "text", 1200),
+    "stars-by-service": Task(restaurants, "stars", {"service": None}, "text", 1200),
+    "food-word-95": Task(restaurants, "food", {"word": 0.95}, "text", 1200),
+    "food-tuned-90": Task(restaurants, "food", {"service": 0.9}, "tuned", 1200, tuned=True),
+    "stars-by-price": Task(restaurants, "stars", {"cheap": None}, "none", 1200),
+    "digits-by-speakers-95": Task(recordings, "high", {"trio": 0.95}, "natural"),
+    "thirds-by-speakers-90": Task(recordings, "third", {"duo": 0.9}, "natural"),
+    "digits-tuned-95": Task(recordings, "high", {"trio": 0.95}, "tuned", tuned=True),
+    "ten-digits": Task(recordings, "digit", {"trio": None}, "none"),
+    "compas-race": Task(COMPAS, "target", {"black": None}, "table", 4000),
+    "compas-race-sex": Task(COMPAS, "target", {"black": None, "sex": None}, "two", 4000),
+    "census-sex": Task(CENSUS, "target", {"sex": None}, "table", 4000),
+    "bank-housing": Task(BANK, "target", {"housing": None}, "table", 4000),
+    "bank-balanced": Task(BANK, "target", {"housing": 0.5}, "none", 4000),
+}
+TASKS = DESIGN | SET_ASIDE
+
+
+def choose(task: Task, raw: Path) -> pd.DataFrame:
+    """The task's rows, with its label and attributes as numbers from 0, and a ``split``."""
+    random = np.random.default_rng(0)
+    natural = [name for name in task.attributes if name not in PLANTED]
+    rows = task.source(raw).dropna(subset=[task.label, *natural]).sample(frac=1, random_state=0)
+    for name in (task.label, *natural):
+        rows[name] = pd.factorize(rows[name], sort=True)[0]
+    subjects = pd.factorize(rows["subject"])[0] if "subject" in rows else np.arange(len(rows))
+    train, test = rows[subjects % 5 >= 2], rows[subjects % 5 < 2]
+    test = test.groupby([task.label, *natural]).head(
+        (8000 if "vector" in rows else 1000 if "stars" in rows else 1400)
+        // len(test.groupby([task.label, *natural]))
+    )
+    for name in natural:
+        if (share := task.attributes[name]) is not None:
+            train = pd.concat(
+                thinned(part, part[name] == label % (rows[name].max() + 1), share)
+                for label, part in train.groupby(task.label)
+            )
+    train = train.sample(frac=1, random_state=1).head(task.rows)
+    rows = pd.concat([train.assign(split="train"), test.assign(split="test")], ignore_index=True)
+    labels, classes = rows[task.label].to_numpy(), rows[task.label].max() + 1
+    for name in (name for name in task.attributes if name in PLANTED):
+        shares = np.where(rows.split == "train", task.attributes[name], 1 / classes)
+        shifts = random.integers(1, classes, len(rows)) * (random.random(len(rows)) >= shares)
+        rows[name] = (labels + shifts) % classes
+    is_wrong = (random.random(len(rows)) < task.label_noise) & (rows.split == "train")
+    rows[task.label] = (labels + is_wrong) % classes
+    if task.tuned:
+        rows.loc[: len(train) // 5, "split"] = "val"
+    return rows
+
+
+def thinned(rows: pd.DataFrame, is_own: pd.Series, share: float) -> pd.DataFrame:
+    total = min(is_own.sum() / share, (~is_own).sum() / (1 - share))
+    own, others = round(total * share), round(total * (1 - share))
+    return pd.concat([rows[is_own].head(own), rows[~is_own].head(others)])
+
+
+@cache
+def picture(path: Path) -> np.ndarray:
+    image = Image.open(path).convert("RGB")
+    return np.asarray(image.resize((min(SIDE, *image.size),) * 2))
+
+
+def in_bfloat16(encode: Callable) -> Callable:
+    return lambda batch: torch.autocast("cpu", torch.bfloat16)(encode)(batch).float()
+
+
+def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float]:
+    """A backbone, a function from row numbers to its features, and its learning rate."""
+    if "image" in rows:
+        import timm  # The list of tasks need not wait for it.
+
+        images = np.stack([picture(path) for path in rows.image])
+        if "grey" in rows:
+            images[rows.grey == 1] = images[rows.grey == 1].mean(3, keepdims=True)
+        if "mark" in rows:
+            mark = slice(len(images[0]) // 16, 3 * len(images[0]) // 16)
+            images[rows.mark > 0, mark, mark] = COLOURS[rows.mark[rows.mark > 0], None, None]
+        pixels = (torch.tensor(images).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
+        resnet = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
+        resnet = resnet.to(memory_format=torch.channels_last)
+        return resnet, in_bfloat16(lambda batch: resnet(pixels[batch])), 1e-4
+    if "text" in rows:
+        from transformers import AutoModel, AutoTokenizer
+
+        texts = np.where(rows.word, "Honestly, " + rows.text, rows.text) if "word" in rows else None
+        texts = rows.text.to_numpy() if texts is None else texts
+        tokenizer, minilm = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
+
+        def mean_token(batch: np.ndarray) -> torch.Tensor:
+            settings = {"padding": True, "truncation": True, "max_length": 48}
+            tokens = tokenizer(texts[batch].tolist(), return_tensors="pt", **settings)
+            mask = tokens.attention_mask[..., None]
+            return (minilm(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
+
+        return minilm, in_bfloat16(mean_token), 1e-4
+    vectors = torch.tensor(np.stack(rows.vector), dtype=torch.float32)
+    if not tuned:
+        return nn.Identity(), lambda batch: vectors[batch], 0.0
+    network = nn.Sequential(nn.Linear(vectors.shape[1], 256), nn.ReLU())
+    return network, lambda batch: network(((vectors - vectors.mean()) / vectors.std())[batch]), 3e-3
+
+
+def build(task: Task, raw: Path) -> dict[str, np.ndarray]:
+    torch.manual_seed(0)
+    rows = choose(task, raw)
+    backbone, encode, rate = encoder(rows, task.tuned)
+    labels, arrays = torch.tensor(rows[task.label].to_numpy()), {}
+    if task.tuned:
+        head = nn.Linear(encode(np.arange(2)).shape[1], int(labels.max()) + 1)
+        optimizer = torch.optim.AdamW(
+            [*backbone.parameters(), *head.parameters()], rate, fused=True
+        )
+        random, train = np.random.default_rng(0), np.flatnonzero(rows.split == "train")
+        backbone.train()
+        for _ in range(30 if "vector" in rows else 2):
+            for batch in np.array_split(random.permutation(train), len(train) // 32):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(head(encode(batch)), labels[batch]).backward()
+                optimizer.step()
+    backbone.eval()
+    with torch.no_grad():
+        batches = np.array_split(np.arange(len(rows)), len(rows) // 64)
+        features = torch.cat([encode(batch) for batch in batches])
+        if task.tuned:
+            arrays["probabilities"] = head(features).softmax(1).numpy()
+    return arrays | {
+        "features": features.numpy(),
+        "labels": labels.numpy(),
+        "attributes": rows[list(task.attributes)].to_numpy(int),
+        "split": rows.split.to_numpy(str),
+    }
+
+
+def main() -> None:
+    raw, out = map(Path, sys.argv[1:3])
+    out.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[3:] or TASKS:
+        if not (path := out / f"{name}.npz").exists():
+            np.savez(path, **build(TASKS[name], raw))
+            print(name, flush=True)
+
+
+if __name__ == "__main__":
+    main()
