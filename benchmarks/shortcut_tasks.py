@@ -4,7 +4,8 @@ python benchmarks/shortcut_tasks.py   # lists them; EGS_TEST_DATA names the data
 
 A task keeps its source's own splits, or takes two thirds of every group for training. One with a
 ``strength`` then drops training rows until that share of each class has the class's own attribute.
-Test rows are never dropped. A third of the tasks are set aside: no method is tuned on them.
+Test rows are never dropped. A third are set aside from the design of ``diagnose``, but not of
+``repair``, which is measured on the tasks of ``repair_data.py``.
 """
 
 import os

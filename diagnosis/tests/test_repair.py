@@ -124,7 +124,7 @@ def test_a_slice_that_is_confirmed_or_rejected_decides():
     assert rejected.accuracy.plain == rejected.accuracy.repaired
 
 
-def test_a_few_attributes_confirm_or_contradict_what_was_found(head):
+def test_the_listed_rows_teach_the_attribute(head):
     features, labels, attributes = TRAIN
     rows = head.rows_to_label(20)
     assert len(set(rows)) == 20

@@ -1,0 +1,140 @@
+"""``repair`` with answers, on generated rows whose attributes are known."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+
+from egs.io import InputError
+from egs_diagnosis import repair
+
+pytestmark = pytest.mark.slow
+
+
+def draw(place, mark=0.5, rows=800, seed=0):
+    """Features 0 to 2 show the class, and a place and a mark that follow it so often."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(2, size=rows)
+    places, marks = (labels ^ (random.random(rows) >= share) for share in (place, mark))
+    features = random.normal(size=(rows, 8)).astype("f")
+    features[:, :3] += np.column_stack([2 * labels, 5 * places, 5 * marks])
+    return features, labels, places, marks
+
+
+def worst(head):
+    """The best possible is 0.84, and a plain head gets under 0.35."""
+    features, labels, places, marks = draw(0.5, rows=12_000, seed=9)
+    correct = (features @ head.weight.T + head.bias).argmax(1) == labels
+    groups = 4 * labels + 2 * places + marks
+    return (np.bincount(groups, correct) / np.bincount(groups)).min()
+
+
+FEATURES, LABELS, PLACES, _ = draw(0.92)
+NAMES = np.array(["land", "water"])[PLACES]
+
+
+@pytest.fixture(scope="module")
+def asked():
+    rounds = []
+
+    def ask(rows):
+        rounds.append(rows)
+        return [NAMES[row] if row % 7 else None for row in rows]
+
+    return repair(FEATURES, LABELS, ask=ask, questions=50), rounds, ask
+
+
+def test_answers_mend_what_would_cost_too_much_unasked(asked):
+    head, rounds, _ = asked
+    assert (head.verdict, head.evidence, head.needs_answers) == ("mended", "confirmed", False)
+    assert worst(head) > 0.76 > worst(repair(FEATURES, LABELS)) + 0.1
+    assert [len(rows) for rows in rounds[:4]] == [10, 10, 20, 10]
+    assert len(head.answers) == 50
+    assert np.mean([LABELS[row] != PLACES[row] for row in head.answers]) > 0.3
+    assert not set(head.rows_to_label(100)) & set(head.answers)
+    assert json.loads(json.dumps(head.to_dict()))["attributes"][0]["values"] == ["land", "water"]
+
+
+def test_saved_answers_replay_and_resume(asked):
+    head, _, ask = asked
+    saved = list(head.answers.items())
+    assert (repair(FEATURES, LABELS, attributes=dict(saved[::-1])).weight == head.weight).all()
+    resumed = repair(FEATURES, LABELS, attributes=dict(saved[:20]), ask=ask, questions=30)
+    assert resumed.answers == head.answers
+
+
+def test_the_comparison_counts_the_true_groups(asked):
+    comparison = asked[0].comparison
+    groups = {group.name: group for group in comparison.groups}
+    rare = groups["0 (attribute = water)"]
+    assert rare.count == pytest.approx(((LABELS == 0) & (PLACES == 1)).sum(), abs=3)
+    assert rare.before.high < rare.after.low < 0.84 < rare.after.high
+    change = comparison.accuracy.after.value - comparison.accuracy.before.value
+    assert len(comparison.fixed) - len(comparison.broken) == pytest.approx(800 * change)
+    assert (LABELS != PLACES)[comparison.fixed].mean() > 0.8
+    assert json.loads(json.dumps(comparison.to_dict()))["inferred"]
+
+
+def test_two_attributes_at_once_by_asking_or_from_columns():
+    features, labels, places, marks = draw(0.9, 0.85, rows=1500)
+    table = pd.DataFrame({"place": places, "mark": marks == 1})
+    both = repair(features, labels, ask=lambda rows: table.iloc[rows].to_dict("records"))
+    assert [each.is_learnt for each in both.attributes] == [True, True]
+    for head in (both, repair(features, labels, attributes=table)):
+        assert worst(head) > 0.74
+    assert worst(repair(features, labels, attributes=places)) < 0.6
+
+
+def test_a_tenth_of_the_answers_may_be_wrong():
+    head = repair(FEATURES, LABELS, ask=lambda rows: [PLACES[r] ^ (r % 10 == 0) for r in rows])
+    assert worst(head) > 0.7
+
+
+@pytest.mark.parametrize("answers", [np.arange(800) % 2, LABELS, np.full(800, "land")])
+def test_answers_that_teach_nothing_leave_the_plain_head(answers):
+    head = repair(FEATURES, LABELS, ask=lambda rows: answers[rows], questions=40)
+    assert (head.verdict, head.strength, head.needs_answers) == ("unchanged", 0, True)
+    assert "was not learnt from 40 answers" in str(head)
+
+
+def test_fewer_answers_than_rows_end_the_questions():
+    assert len(repair(FEATURES, LABELS, ask=lambda rows: NAMES[rows[:3]]).answers) == 3
+    few = repair(FEATURES[:30], LABELS[:30], ask=lambda rows: [None] * len(rows))
+    assert sorted(few.answers) == list(range(30))
+
+
+def test_with_a_loader_rows_are_numbered_as_in_its_data_set():
+    model = nn.Linear(8, 2)
+    with torch.no_grad():
+        model.weight.zero_()[1, 1] = 1
+        model.bias.copy_(torch.tensor([2.5, 0]))
+    rows = TensorDataset(torch.tensor(FEATURES), torch.tensor(LABELS))
+    loader = DataLoader(rows, 64, sampler=SubsetRandomSampler(range(201, 800)))
+    held_out = [tuple(map(torch.tensor, draw(0.92, seed=1)[:2]))]
+    result = repair(model, loader, held_out=held_out, ask=lambda rows: NAMES[rows], questions=40)
+    assert (result.verdict, result.comparison.held_out) == ("mended", True)
+    assert min(result.head.answers) > 200
+    assert worst(result.head) > 0.7
+    again = repair(model, loader, held_out=held_out, attributes=result.head.answers)
+    assert again.model.weight.equal(result.model.weight)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ask": lambda rows: None}, "must return a list"),
+        ({"ask": lambda rows: NAMES}, "returned 800 answers"),
+        ({"ask": lambda rows: [(0, 1)]}, "a dict by name"),
+        ({"ask": lambda rows: rows}, "at most 16"),
+        ({"ask": NAMES}, "must be a function"),
+        ({"questions": -1}, "whole number"),
+        ({"attributes": dict.fromkeys("abcde", PLACES)}, "limits are 4"),
+    ],
+)
+def test_bad_answers_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        repair(FEATURES, LABELS, **options)
