@@ -46,7 +46,7 @@ def render(
         broken=some(compared.broken) if compared else [],
         source=source,
         scores=scores,
-        notes=[*outcome.head.notes, *notes],
+        notes=notes,
         say=_wording,
     )
     # A file's name need not be UTF-8, and the page must be.

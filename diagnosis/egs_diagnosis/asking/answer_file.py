@@ -53,7 +53,7 @@ class AnswerFile:
                     "or name another file with --answers."
                 )
             self.answers[places[entry.row]] = entry.values
-        self.choices = content.attributes
+        self.choices = content.attributes if self.answers else {}  # So a slip can be put right.
 
     def save(self) -> None:
         entries = [

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ class Asker(ExitStack):
         """Settle what to ask about, take up any saved answers, and count the questions left."""
         file = self._file
         try:
-            self.enter_context(FileLock(_lock(file.path), timeout=0))
+            self.enter_context(FileLock(file.path.with_name(f".{file.path.name}.lock"), timeout=0))
         except Timeout as error:
             raise InputError(f"Another egs repair is asking into {file.path}.") from error
         except OSError as error:
@@ -77,14 +78,20 @@ class Asker(ExitStack):
             f"From another machine, first run: ssh -N -L {server.port}:127.0.0.1:{server.port} "
             f"THIS-MACHINE\nEach answer is saved in {self._file.path} as you give it."
         )
-        # Apart from this process, so that a browser can neither take its terminal nor write to it.
-        quiet = subprocess.DEVNULL
-        command = [sys.executable, "-I", "-m", "webbrowser", "-t", server.address]
-        opener = subprocess.Popen(
-            command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-        )
-        threading.Thread(target=opener.wait, daemon=True).start()
+        _open_browser(server.address)
 
 
-def _lock(path: Path) -> Path:
-    return path.with_name(f".{path.name}.lock")
+def _open_browser(address: str) -> None:
+    """Apart from this process, so that a browser can neither take its terminal nor write to it.
+
+    The address is not on the command line, which other users of a server could read.
+    """
+    run = partial(
+        subprocess.run,
+        [sys.executable, "-I", "-c", "import webbrowser; webbrowser.open_new_tab(input())"],
+        input=address.encode(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    threading.Thread(target=run, daemon=True).start()
