@@ -233,10 +233,6 @@ def picture(path: Path) -> np.ndarray:
     return np.asarray(image.resize((min(SIDE, *image.size),) * 2))
 
 
-def in_bfloat16(encode: Callable) -> Callable:
-    return lambda batch: torch.autocast("cpu", torch.bfloat16)(encode)(batch).float()
-
-
 def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float]:
     """A backbone, a function from row numbers to its features, and its learning rate."""
     if "image" in rows:
@@ -251,7 +247,7 @@ def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float
         pixels = (torch.tensor(images).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
         resnet = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
         resnet = resnet.to(memory_format=torch.channels_last)
-        return resnet, in_bfloat16(lambda batch: resnet(pixels[batch])), 1e-4
+        return resnet, lambda batch: resnet(pixels[batch]), 1e-4
     if "text" in rows:
         from transformers import AutoModel, AutoTokenizer
 
@@ -265,7 +261,7 @@ def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float
             mask = tokens.attention_mask[..., None]
             return (minilm(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
 
-        return minilm, in_bfloat16(mean_token), 1e-4
+        return minilm, mean_token, 1e-4
     vectors = torch.tensor(np.stack(rows.vector), dtype=torch.float32)
     if not tuned:
         return nn.Identity(), lambda batch: vectors[batch], 0.0

@@ -2,8 +2,8 @@
 
 python benchmarks/repair_scaling.py
 
-Time is CPU time, without answers and with 100. Memory is the peak of what Python and NumPy allocate during
-the call, so the data is not in it.
+Time is CPU time, without answers and with 100. Memory is the peak of what Python and NumPy
+allocate during the call, so the data is not in it.
 """
 
 import json

@@ -53,7 +53,8 @@ class Split(NamedTuple):
     def worst(self, predictions: np.ndarray, rows: Any = slice(None)) -> float:
         groups, correct = self.groups, predictions == self.labels
         tested = np.flatnonzero(np.bincount(groups) >= FEWEST_TESTED)
-        return round(100 * min(correct[rows][groups[rows] == each].mean() for each in tested), 1)
+        lowest = min(correct[rows][groups[rows] == each].mean() for each in tested)
+        return round(100 * float(lowest), 1)
 
 
 def load(folder: Path, name: str) -> Iterator[tuple[str, str, Split, Split | None, Split]]:

@@ -58,7 +58,7 @@ def head():
     ("task", "least"),
     [
         ({}, 0.92),  # The best possible is 0.96.
-        ({"classes": 4, "values": 4}, 0.78),
+        ({"classes": 4, "values": 4}, 0.75),  # The limit on cost allows half the correction.
         ({"classes": 10, "width": 16}, 0.55),
         ({"shares": [0.85, 0.15]}, 0.88),
     ],
