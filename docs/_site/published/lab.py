@@ -53,10 +53,6 @@ def _span(cases: list[dict[str, float]], key: str, scale: int, form: str) -> str
     return "–".join(dict.fromkeys(ends))
 
 
-def largest_gain() -> Figures:
-    yield points(max(_effects()), ".0f")
-
-
 def largest_loss() -> Figures:
     yield points(-min(_effects()), ".0f")
 

@@ -79,8 +79,8 @@ class Headline:
             ]
             sentences.append(f"The {'errors are' if named[1:] else 'error is'} {_listed(named)}.")
         if self.two_sided:
-            failing = _counted(len(self.two_sided), ("fails", "fail"))
-            sentences.append(f"Of those that hold, {failing} on a second reading.")
+            ambiguous = _counted(len(self.two_sided), ("is", "are"))
+            sentences.append(f"Of those that hold, {ambiguous} false if read in another way.")
         if self.measured:
             claims = _counted(self.measured.total(), ("measured claim", "measured claims"))
             tally = [_counted(n, w) for k, w in _MEASURED.items() if (n := self.measured[k])]
