@@ -24,9 +24,6 @@ def evaluate(
     rule: RuleOption = None,
     overrides: Overrides = None,
     classes: ClassesOption = "",
-    new_data: Annotated[
-        bool, typer.Option("--new-data", help="Score rows that the run does not know, as new ones.")
-    ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write DIR/evaluation.json.")
     ] = None,
@@ -41,13 +38,7 @@ def evaluate(
     names = [name.strip() for name in classes.split(",") if name.strip()]
     with progress_bar() as bar:
         figures = evaluating.evaluate(
-            source,
-            data,
-            rule=rule,
-            settings=changes,
-            classes=names,
-            new_data=new_data,
-            progress=bar,
+            source, data, rule=rule, settings=changes, classes=names, progress=bar
         )
     if output:
         with writing(output) as folder:

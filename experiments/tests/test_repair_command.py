@@ -253,7 +253,7 @@ def test_a_timm_model_is_saved_whole(cli, repair, predict, out, tmp_path):
     assert loaded.conv1[0].weight.equal(network.conv1[0].weight)
     assert loaded.pretrained_cfg["label_names"] == ["dog", "cat"]
     assert predict(tmp_path / "0.png", tmp_path / "1.png").argmax(1).tolist() == [1, 0]
-    assert "--new-data" in cli("evaluate", out, "--data", table).refusal  # It was fitted on these.
+    assert "no validation or test rows" in cli("evaluate", out, "--data", table).refusal
     assert "holds the original" in repair(out, "--data", table).refusal
     assert cli("repair", out, "--data", table, "--out", tmp_path / "again").code == 0
 

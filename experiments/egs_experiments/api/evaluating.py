@@ -24,18 +24,17 @@ from egs_experiments.inputs.preprocessing import Preprocessing
 from egs_experiments.models import weights
 from egs_experiments.models.transforms import Transform
 from egs_experiments.recipes import Recipe
-from egs_experiments.runs.stored_splits import Known, as_trained
 from egs_experiments.runtime import devices
 from egs_experiments.runtime.progress import LOGGED, Progress
 from egs_experiments.scoring import evaluation
 from egs_experiments.trained import class_names, classifiers, predict
 from egs_experiments.trained.foreign import Foreign
+from egs_experiments.trained.known_rows import Known, as_trained
 from egs_experiments.trained.predictor import Predictor
 from egs_experiments.trained.run_model import Trained
 from egs_experiments.training import plan
 
 _EVERY_ROW = "The data states no splits, so every row is scored as test."
-_NEW_DATA = "If they are new to the model, score them with --new-data, or new_data=True in Python."
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,6 @@ def evaluate(
     rule: str | None = None,
     settings: Mapping[str, Any] | None = None,
     classes: Sequence[str] = (),
-    new_data: bool = False,
     progress: Progress = LOGGED,
 ) -> Evaluation:
     """Score a trained model on the validation and test splits of ``data``. No run is written.
@@ -72,18 +70,16 @@ def evaluate(
         rule: For a run, the selection rule whose weights to use. By default, the reported one.
         settings: Changes to the recipe. For a run, only to ``[data]`` and ``[runtime]``.
         classes: For a model that is no run or recipe, the names of its outputs in order.
-        new_data: Also score the rows that the run does not know. Without it they are never scored,
-            since a training row that was edited looks just as new.
         progress: As for ``run``.
     """
     place = source.folder if isinstance(source, Result) else Path(source).expanduser()
     changes = arguments.nested(settings or {})
     if str(place) not in recipes.names() and not classifiers.is_run(str(place)):
-        task = _of_model(str(place), rule, data, changes, classes, new_data)
+        task = _of_model(str(place), rule, data, changes, classes)
     elif classes:
         raise InputError("A run or a recipe takes the names of its classes from its data.")
     elif place.is_dir() and "weights" not in changes.get("model", ()):
-        task = _of_run(Trained.load(place, rule, allow_features=True), data, changes, new_data)
+        task = _of_run(Trained.load(place, rule, allow_features=True), data, changes)
     elif len(place.parts) > 1 and not place.exists():
         raise InputError(f"{place} does not exist. Give a run's folder, or a recipe.")
     elif rule is not None:
@@ -103,7 +99,7 @@ def evaluate(
     return Evaluation({**content, **figures})
 
 
-def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any], new_data: bool) -> _Task:
+def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any]) -> _Task:
     for key in flatten(changes):
         if key.partition(".")[0] not in ("data", "runtime"):
             raise InputError(f"A finished run's {key} cannot change. Set only data.* or runtime.*.")
@@ -118,15 +114,13 @@ def _of_run(trained: Trained, given: Any, changes: Mapping[str, Any], new_data: 
     if "data.name" in flatten(changes):
         del values["data"]
     recipe = validate(Recipe, merge(values, changes), "The settings")
-    trained_on = trained.result["data"]["fingerprint"]
-    read = arguments.reader(recipe, given)
-    known = as_trained(read, recipe.data.options, trained.folder, trained_on, new_data)
+    known = as_trained(arguments.reader(recipe, given), recipe.data.options, trained)
     dataset = known.dataset
     form = kinds.of(max(dataset.splits.values(), key=len).inputs).form
     if trained.form not in (None, form):
         raise InputError(f"The model reads {trained.form}, but the data has {form}.")
-    dataset, pooled, notes = _held_out(known, _with_classes(dataset, trained.classes), new_data)
-    if known.is_own or known.is_related:
+    dataset, pooled, notes = _held_out(known, _with_classes(dataset, trained.classes))
+    if known.is_own:
         use = "fitted" if trained.result.get("fitted_on_validation") else "selected"
         notes.append(f"The model was {use} on this validation split, which is thus not held out.")
     return _Task(trained, recipe, dataset, notes, pooled)
@@ -138,7 +132,6 @@ def _of_model(
     given: Any,
     changes: Mapping[str, Any],
     stated: Sequence[str],
-    new_data: bool,
 ) -> _Task:
     model = classifiers.open_model(
         source, rule, {k: v for k, v in changes.items() if k != "runtime"}
@@ -148,13 +141,8 @@ def _of_model(
         own = merge({"data": {"pixel_range": pixel_range}}, own)
     recipe = arguments.recipe("table", own, given)
     trained_on = classifiers.training_fingerprint(model, source)
-    known = as_trained(
-        arguments.reader(recipe, given), recipe.data.options, Path(source), trained_on
-    )
+    known = as_trained(arguments.reader(recipe, given), recipe.data.options, model, source)
     dataset = known.dataset
-    fitted_on = classifiers.repaired_on(source)
-    if fitted_on and not trained_on:
-        known = known._replace(is_unsure=not dataset.states_splits)
     present = [name for name, split in dataset.splits.items() if len(split)]
     probe = dataset.splits[min(present, key=("val", "train", "test").index)]
     outputs = partial(predict.probabilities, model, probe.inputs, recipe.runtime.device)
@@ -162,8 +150,9 @@ def _of_model(
     pairs = zip(dataset.classes, match.positions, strict=True)
     named = tuple(match.classes[place] if place >= 0 else name for name, place in pairs)
     dataset = _with_classes(replace(dataset, classes=named, label_numbers=()), match.classes)
-    dataset, pooled, notes = _held_out(known, dataset, new_data)
-    if fitted_on == "val" and not new_data:
+    dataset, pooled, notes = _held_out(known, dataset)
+    may_be_fitted = known.is_own or not known.records
+    if classifiers.repaired_on(source) == "val" and may_be_fitted and not pooled:
         dataset = replace(dataset, splits={k: v for k, v in dataset.splits.items() if k != "val"})
         notes.append("The repair was fitted on validation rows, so none is scored.")
     notes = [*getattr(model, "notes", ()), *match.notes, *notes]
@@ -171,19 +160,13 @@ def _of_model(
     return _Task(model, recipe, dataset, notes, pooled, order_setting=order_setting)
 
 
-def _held_out(known: Known, dataset: Dataset, new_data: bool) -> tuple[Dataset, bool, list[str]]:
+def _held_out(known: Known, dataset: Dataset) -> tuple[Dataset, bool, list[str]]:
     """The splits that may be scored, whether they count as one test split, and notes."""
-    if known.is_unsure and not new_data:
-        raise InputError(
-            "The model was not trained on the data as it is now, and it cannot tell new rows from "
-            f"training rows that were edited. {_NEW_DATA} Otherwise give the data as it was."
-        )
     if not (known.is_own or dataset.states_splits):
-        return dataset, True, [_EVERY_ROW]
+        return dataset, True, [*known.notes, _EVERY_ROW]
     made = () if known.is_own else dataset.made_splits  # The reader drew them from training rows.
     splits = {name: split for name, split in dataset.splits.items() if name not in made}
-    notes = [f"Rows that the run does not know are not scored. {_NEW_DATA}"] * known.is_related
-    return replace(dataset, splits=splits), False, notes
+    return replace(dataset, splits=splits), False, [*known.notes]
 
 
 def _of_recipe(recipe: Recipe, given: Any) -> _Task:
@@ -242,7 +225,8 @@ def _figures(task: _Task, progress: Progress) -> dict[str, Any]:
     present = {name: split for name, split in dataset.splits.items() if len(split)}
     scored = {name: split for name, split in present.items() if task.pooled or name != "train"}
     if not scored:
-        raise InputError("The data has no validation or test rows to evaluate on.")
+        problem = "The data has no validation or test rows to evaluate on."
+        raise InputError(" ".join([problem, *task.notes]))
     device = task.recipe.runtime.device
     progress.note(f"Evaluating on {devices.describe(devices.resolve(device))}.")
     if unused := devices.unused_gpu(device, devices.resolve(device)):

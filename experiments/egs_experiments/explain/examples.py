@@ -16,8 +16,8 @@ from egs_experiments.data import shapes
 from egs_experiments.data.dataset import Dataset, Images, Mask, SplitName
 from egs_experiments.data.groups import conflicts
 from egs_experiments.inputs.decoding import as_images
-from egs_experiments.runs.stored_splits import as_trained
 from egs_experiments.runtime import randomness
+from egs_experiments.trained.known_rows import as_trained
 from egs_experiments.trained.run_model import Trained
 
 
@@ -54,12 +54,10 @@ class Examples:
 
 def from_split(trained: Trained, path: Path | None, name: SplitName) -> Examples:
     settings = trained.recipe.data
-    read, trained_on = (
-        partial(data.load, settings.name, path),
-        trained.result["data"]["fingerprint"],
-    )
-    dataset = as_trained(read, settings.options, trained.folder, trained_on).dataset
-    split = dataset.splits[name]
+    read = partial(data.read, settings.name, path)
+    dataset = as_trained(read, settings.options, trained).dataset
+    if not len(split := dataset.splits[name]):
+        raise InputError(f"{dataset.source} has no {name} rows. Give another --split.")
     if (images := as_images(split.inputs)) is None or dataset.classes != trained.classes:
         raise InputError(
             f"{dataset.source} does not hold images of this run's classes "

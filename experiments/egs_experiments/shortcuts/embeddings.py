@@ -17,10 +17,11 @@ from egs_diagnosis.labels import left_out, require_order
 from egs_experiments import data
 from egs_experiments.config import settings
 from egs_experiments.data.dataset import SPLITS, Dataset, Examples, Split
-from egs_experiments.runs.stored_splits import as_trained
+from egs_experiments.runs.stored_splits import StoredSplits
 from egs_experiments.runtime.progress import SILENT, Progress
 from egs_experiments.trained import class_names, classifiers
 from egs_experiments.trained.foreign import Foreign
+from egs_experiments.trained.known_rows import as_trained
 from egs_experiments.trained.predict import Seen, see
 from egs_experiments.trained.predictor import Predictor
 from egs_experiments.trained.run_model import Trained
@@ -85,6 +86,7 @@ class Source:
     ``trained_on`` names the splits that the model is known, or stated, to have been fitted on.
     ``rows(split)`` runs the model on that split. ``notes`` are warnings. ``order_setting``
     is how to state the order of the model's outputs, unless its own names have settled it.
+    ``records(split)`` says which rows the model has seen, once it is fitted on that split too.
     """
 
     classes: tuple[str, ...]
@@ -94,6 +96,7 @@ class Source:
     notes: tuple[str, ...] = ()
     model: Predictor | Foreign | None = None
     order_setting: str = ""
+    records: Callable[[str], list[StoredSplits]] = field(default=lambda _: [], repr=False)
 
     def require_order(self, rows: Rows) -> None:
         """Refuse to go on if the model's answers show that its outputs are in another order."""
@@ -225,8 +228,7 @@ def _from_model(
     options |= changes.get("data", {})
     trained_on = classifiers.training_fingerprint(model, source)
     name = str(options.pop("name"))
-    folder = model.folder if isinstance(model, Trained) else Path(source).expanduser()
-    known = as_trained(partial(data.read, name, path), options, folder, trained_on)
+    known = as_trained(partial(data.read, name, path), options, model, source)
     dataset, is_own = known.dataset, known.is_own
 
     # A split that the reader made up says nothing of a model that was trained without it.
@@ -250,11 +252,10 @@ def _from_model(
     )
     unlabelled = sum(int((match.positions[e.labels] < 0).sum()) for e in dataset.splits.values())
     notes = [*dataset.notes, *getattr(model, "notes", ()), *match.notes, *left_out(unlabelled)]
-    if trained_on and not (is_own or known.is_related):
-        notes.append(
-            "This is not the data that the model was trained on, or it is read in another way. "
-            "Any row here that the model has seen hides its failures."
-        )
+    notes += known.notes
+
+    def records(fitted_on: str) -> list[StoredSplits]:
+        return [*known.records, StoredSplits.outlined(dataset, (*made, fitted_on))]
 
     def rows(split: Split) -> Rows:
         seen = run_probe() if split is probe else run(split.inputs)
@@ -268,6 +269,7 @@ def _from_model(
         tuple(notes),
         model,
         "--classes" if match.is_in_doubt else "",
+        records,
     )
 
 

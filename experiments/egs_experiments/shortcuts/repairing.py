@@ -18,6 +18,7 @@ from egs_diagnosis import Diagnosis, Slice, repair_page
 from egs_diagnosis.adapter.heads import LastLayer
 from egs_diagnosis.mending import Outcome, Outputs, mend, require_same_model
 from egs_experiments.models import weights
+from egs_experiments.runs import stored_splits
 from egs_experiments.shortcuts import repair_folder
 from egs_experiments.shortcuts.embeddings import Rows, Source
 from egs_experiments.shortcuts.given import Answers, cells
@@ -243,6 +244,7 @@ def save(
         if pixel_range := classifiers.pixel_range(model, name):
             origin["pixel_range"] = pixel_range
         loading = export.save(model, source.classes, origin, folder, shown_as, examples, expected)
+        stored_splits.write_all(folder, source.records(account["split"]))
     elif isinstance(model, Predictor):
         layers = (each for each in model.model.backbone.modules() if isinstance(each, nn.Linear))
         hidden = next(layers, None)

@@ -15,6 +15,7 @@ from egs_experiments.inputs.kind import Inputs
 from egs_experiments.models import backbones
 from egs_experiments.models.huggingface import exports
 from egs_experiments.models.huggingface.encoders import HEAD_FILE, Encoder
+from egs_experiments.runs import stored_splits
 from egs_experiments.trained import classifiers, predict, timm_folder
 from egs_experiments.trained.foreign import Foreign
 from egs_experiments.trained.predictor import Predictor
@@ -24,6 +25,7 @@ from egs_experiments.trained.run_model import Trained
 FILES = (
     *("config.json", "model.safetensors", HEAD_FILE, "preprocessor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
+    stored_splits.ALL_FILES,
 )
 
 
@@ -40,6 +42,7 @@ def export(trained: Trained, folder: Path, shown_as: Path | None = None) -> str:
     }
     if pixel_range := trained.recipe.data.options.get("pixel_range"):
         source["pixel_range"] = pixel_range
+    stored_splits.write_all(folder, stored_splits.in_folder(trained.folder))
     examples = _made_up(trained)
     expected = predict.probabilities(trained, examples, "cpu")
     return save(trained, trained.classes, source, folder, shown_as or folder, examples, expected)

@@ -139,7 +139,7 @@ def _train(run: Run, world: World, progress: Progress) -> None:
 
 
 def _record(run: Run) -> None:
-    StoredSplits.of(run.uncut).write(run.folder)
+    StoredSplits.outlined(run.uncut).write(run.folder)
     files.write_json(
         run.folder / "run.json", {**run.identity(), "stated": run.recipe.stated}, "run"
     )

@@ -77,14 +77,13 @@ def test_predict_writes_a_table_for_the_chosen_rule(cli, run, tmp_path):
     assert row["prediction"] == run.dataset.classes[expected.argmax()]
 
 
-def test_an_export_scores_a_table_without_splits_only_on_purpose(cli, run, tmp_path):
+def test_an_export_scores_a_table_without_splits_as_new(cli, run, tmp_path):
     paths, classes = save_test_images(run, tmp_path / "images"), run.dataset.classes
     lines = [f"{path},{classes[row % len(classes)]}" for row, path in enumerate(paths)]
     (tmp_path / "t.csv").write_text("\n".join(["path,label", *lines]))
     assert cli("export", run.folder, "--out", tmp_path / "model").code == 0
     command = "evaluate", tmp_path / "model", "--data", tmp_path / "t.csv", "--json"
-    assert "--new-data" in cli(*command).refusal
-    assert cli(*command, "--new-data").json["test"]["count"] == len(paths)
+    assert cli(*command).json["test"]["count"] == len(paths)
 
 
 def test_text_in_a_table_is_never_a_formula(tmp_path):

@@ -156,17 +156,17 @@ def test_evaluating_gives_a_runs_own_figures_from_its_folder_or_its_weights(run,
 def test_new_data_is_scored_whole_with_its_classes_matched_by_name(run):
     names = np.array(["ant", "bee"])
     (result,) = run((FEATURES, names[LABELS]))
-    bees = FEATURES[LABELS == 1] + 0.01
+    bees = FEATURES[LABELS == 1] + FEATURES[LABELS == 1][::-1] / 2
     expected = result.model(torch.tensor(bees)).argmax(-1).double().mean().item()
     new = bees, ["bee"] * len(bees)
-    for data, is_said in ((new, True), ({"test": new}, False)):
-        figures = egs_experiments.evaluate(result, data, new_data=is_said)
+    for data in (new, {"test": new}):
+        figures = egs_experiments.evaluate(result, data)
         assert (figures.test["count"], figures.test["accuracy"]) == (len(bees), expected)
         assert f"{expected:.1%}" in str(figures)
     with pytest.raises(InputError, match="does not know the classes 0, 1"):
         egs_experiments.evaluate(result, (FEATURES, LABELS))
     with pytest.raises(InputError, match="reads 6 features, not 5"):
-        egs_experiments.evaluate(result, (FEATURES[:, 1:], names[LABELS]), new_data=True)
+        egs_experiments.evaluate(result, (FEATURES[:, 1:], names[LABELS]))
     with pytest.raises(InputError, match="reads features, but the data has images"):
         egs_experiments.evaluate(result, (PIXELS, names[LABELS[:60]]))
 

@@ -6,10 +6,14 @@ import sys
 import numpy as np
 import pandas
 import pytest
+from PIL import Image
 
 import egs_experiments
 from egs.io import InputError
 from egs_experiments import recipes
+from egs_experiments.data.live_inputs import inputs_of
+from egs_experiments.data.texts import Texts
+from egs_experiments.runs import near_copies
 from egs_experiments.runs.stored_splits import StoredSplits
 
 RANDOM = np.random.default_rng(0)
@@ -37,12 +41,10 @@ def counts(figures):
 
 def test_changed_data_is_scored_on_the_runs_own_held_out_rows_alone(run):
     (result,) = run(rows(slice(200)))
-    val, test = counts(result)
     grown = rows(RANDOM.permutation(210))
     figures = egs_experiments.evaluate(result, grown)
     assert figures.test["classes"] == result.test["classes"]
     assert "The other 10 are left out" in str(figures)
-    assert counts(egs_experiments.evaluate(result, grown, new_data=True)) == [val, test + 10]
     with pytest.raises(InputError, match="data_fingerprint was"):
         run(rows(slice(201)))
 
@@ -57,24 +59,54 @@ def test_a_row_that_was_edited_and_moved_is_never_scored(run):
     assert figures.test["classes"] == result.test["classes"]
 
 
-@pytest.mark.parametrize("change", ["moved", "relabelled", "sorted", "cycle", "new"])
-def test_a_table_that_the_run_cannot_place_is_scored_only_on_purpose(run, change):
-    patterns = {"sorted": np.arange(200) // 130, "cycle": np.arange(200) % 3 // 2}
-    labels = patterns.get(change, LABELS[:200]).copy()
+PATTERNS = {"mixed": LABELS[:200], "sorted": np.arange(200) // 100, "cycle": np.arange(200) % 2}
+
+
+@pytest.mark.parametrize("labels", PATTERNS.values(), ids=PATTERNS)
+def test_edited_data_is_placed_or_refused_and_other_data_is_scored_whole(run, labels):
     (result,) = run((FEATURES[:200], labels))
-    labels[0] ^= change == "relabelled"
-    order = RANDOM.permutation(200) if change == "moved" else np.arange(200)
-    data = rows(slice(200, 210)) if change == "new" else (FEATURES[order].round(2), labels[order])
-    with pytest.raises(InputError, match="--new-data"):
-        egs_experiments.evaluate(result, data)
-    scored = egs_experiments.evaluate(result, data, new_data=True).test["count"]
-    assert scored == (10 if change == "new" else 200)
+    edited, order = (3 * FEATURES[:200] + 0.5).round(1), RANDOM.permutation(200)
+    assert counts(egs_experiments.evaluate(result, (edited, labels))) == counts(result)
+    for moved in (order, order[:130], np.r_[0:50, 51:100, 50, 100:200]):
+        with pytest.raises(InputError, match="near copies of training rows"):
+            egs_experiments.evaluate(result, (edited[moved], labels[moved]))
+    assert egs_experiments.evaluate(result, {"test": (edited, labels)}).test["count"] == 200
+    other = RANDOM.normal(size=(200, 8)), np.sort(labels)  # as many rows of each class
+    assert egs_experiments.evaluate(result, other).test["count"] == 200
 
 
-def test_inputs_that_all_changed_in_place_keep_their_splits(run):
+def test_training_rows_among_new_ones_are_left_out_and_counted(run):
     (result,) = run(rows(slice(200)))
-    shifted = egs_experiments.evaluate(result, (FEATURES[:200] + 0.5, LABELS[:200]))
-    assert counts(shifted) == counts(result)
+    trained = StoredSplits.read(result.folder).rows[:4]
+    figures = egs_experiments.evaluate(result, rows(np.r_[trained, 200:210]))
+    assert figures.test["count"] == 10
+    assert "4 rows are left out" in str(figures)
+
+
+def test_other_rows_at_the_runs_own_path_are_refused(run, tmp_path):
+    np.savez(path := tmp_path / "rows.npz", **rows(slice(200)))
+    (result,) = run(path)
+    np.savez(path, **rows(slice(200, 210)))
+    with pytest.raises(InputError, match="same path"):
+        egs_experiments.evaluate(result, path)
+
+
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_near_copies_of_images_and_texts_are_found(kind):
+    def made(seed, is_edited=False):
+        random = np.random.default_rng(seed)
+        if kind == "texts":
+            words = random.choice(list("abcdefghijklmnopqrstuvwxyz "), (60, 80))
+            return Texts(["".join(each) + " ok!" * is_edited for each in words])
+        pixels = random.integers(256, size=(60, 8, 8, 3), dtype=np.uint8)
+        return inputs_of([[Image.fromarray(e).resize((20 + 9 * is_edited,) * 2) for e in pixels]])
+
+    sampled, stored = near_copies.outlines(made(0), 40)
+    searched, edited = near_copies.outlines(made(0, is_edited=True), 60)
+    found = near_copies.sought_in(stored, edited)
+    assert (found >= 0).mean() > 0.9
+    assert (searched[found] == sampled)[found >= 0].all()
+    assert near_copies.sought_in(stored, near_copies.outlines(made(1), 60)[1]) is None
 
 
 def test_a_split_that_the_reader_draws_from_stated_training_rows_is_not_scored(run):
@@ -90,18 +122,18 @@ def test_rows_that_are_equal_by_chance_are_known_only_in_their_places(run):
     (result,) = run((flags[:200], LABELS[:200]))
     grown = egs_experiments.evaluate(result, (flags, LABELS))
     assert grown.test["classes"] == result.test["classes"]
-    with pytest.raises(InputError, match="--new-data"):
-        egs_experiments.evaluate(result, (flags[1:], LABELS[1:]))
-    other = egs_experiments.evaluate(result, (flags[100:], LABELS[:110]), new_data=True)
+    with pytest.raises(InputError, match="nearly the same rows"):
+        egs_experiments.evaluate(result, (flags[1:200], LABELS[1:200]))
+    other = egs_experiments.evaluate(result, (flags[100:], LABELS[:110]))
     assert other.test["count"] == 110
 
 
 def test_new_rows_of_a_subject_that_was_trained_on_are_not_scored(run):
-    subjects = np.arange(210) % 20
-    (result,) = run(rows(slice(200), subjects=subjects[:200]))
+    subjects = np.arange(200) % 20
+    (result,) = run(rows(slice(200), subjects=subjects))
     held_out = pandas.read_csv(result.folder / "predictions-class-average.csv").subject
-    figures = egs_experiments.evaluate(result, rows(slice(210), subjects=subjects), new_data=True)
-    assert sum(counts(figures)) == np.isin(subjects, held_out).sum()
+    figures = egs_experiments.evaluate(result, rows(slice(200, 210), subjects=subjects[:10]))
+    assert figures.test["count"] == np.isin(subjects[:10], held_out).sum() < 10
 
 
 def test_reordered_rows_keep_their_splits_unless_a_new_subject_is_parted(run):
@@ -118,8 +150,10 @@ def test_reordered_rows_keep_their_splits_unless_a_new_subject_is_parted(run):
 def test_a_run_without_stored_splits_is_not_scored_on_its_changed_table(run):
     (result,) = run(rows(slice(200)))
     (result.folder / "splits.safetensors").unlink()
-    with pytest.raises(InputError, match="--new-data"):
-        egs_experiments.evaluate(result, rows(slice(201)))
+    with pytest.raises(InputError, match="just as it answered"):
+        egs_experiments.evaluate(result, rows(RANDOM.permutation(201)))
+    other = RANDOM.normal(size=(200, 8)), LABELS[:200]
+    assert egs_experiments.evaluate(result, other).test["count"] == 200
 
 
 def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
@@ -131,7 +165,7 @@ def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
     new = pandas.DataFrame({"colour": ["red", "teal", "green"] * 2, "size": np.arange(6) / 7})
     assert result.predict(new.drop([1, 4])) == ["True", "False"] * 2
     new["label"] = new.colour == "red"
-    assert egs_experiments.evaluate(result, new, new_data=True).test["count"] == 6
+    assert egs_experiments.evaluate(result, new).test["count"] == 6
 
 
 def test_runs_keep_their_recipe_when_the_built_in_one_changes(run, tmp_path, monkeypatch):

@@ -1,0 +1,246 @@
+"""The one rule by which a command keeps the rows that a model trained on out of its figures.
+
+Data is either a version of the model's own, or new. In a version, a row that the model does not
+know may be an edited training row, so only the known rows are used, each in its stored split. Of
+new data, every row is used but those known from training.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egs.io import InputError
+from egs.io.arrays import Codes
+from egs_experiments import data
+from egs_experiments.data.dataset import SPLITS, Dataset, Split
+from egs_experiments.data.splits import LEFT_OUT
+from egs_experiments.runs import migration, near_copies, predictions, stored_splits
+from egs_experiments.runs.stored_splits import Reader, StoredSplits, digests, divided, pooled
+from egs_experiments.trained import classifiers, predict
+from egs_experiments.trained.foreign import Foreign
+from egs_experiments.trained.predictor import Predictor
+from egs_experiments.trained.run_model import Trained
+from egs_tables import leakage
+from egs_tables.splits import TRAIN
+
+_IF_NEW = (
+    "If the rows are new to the model, give them by themselves, marked as held out: in a column "
+    "'split' that says test, in a folder named test, or in Python as {'test': data}."
+)
+_FEW = 0.05  # A share of the rows that is too small to move a figure
+
+
+@dataclass(frozen=True)
+class Known:
+    """Data in the light of a trained model. ``notes`` say which rows were left out, and why.
+
+    If it ``is_own``, it is the data that the model was fitted on, or a version of that, and its
+    rows are in the splits that they had then. ``records`` list the rows that the model has seen.
+    """
+
+    dataset: Dataset
+    is_own: bool
+    notes: Sequence[str] = ()
+    records: Sequence[StoredSplits] = ()
+
+
+def as_trained(
+    read: Reader, options: Mapping[str, Any], model: Predictor | Foreign, source: str = ""
+) -> Known:
+    """Read data for a run's model, or for one that was opened from ``source``."""
+    folder = model.folder if isinstance(model, Trained) else Path(source).expanduser()
+    fingerprint = classifiers.training_fingerprint(model, source)
+    if not (records := stored_splits.in_folder(folder)):
+        return _without_records(read, options, model, fingerprint)
+    if encoding := records[0].encoding:
+        options = {**options, "input_columns": [each.column for each in encoding]}
+    dataset = records[0].encoded(read(options))
+    if len(records) == 1 and data.fingerprint(dataset) == fingerprint:
+        return Known(dataset, True, records=records)
+
+    given = _Given(dataset, pooled(dataset), StoredSplits.of(dataset))
+    found = [given.placed(stored) for stored in records]
+    is_trained = np.any([splits == TRAIN for splits, _ in found], axis=0)
+    if versions := [splits for splits, is_version in found if is_version]:
+        known = given.as_version(np.where(is_trained, TRAIN, np.min(versions, axis=0)))
+    else:
+        known = given.as_new(is_trained, np.concatenate([each.subjects for each in records]))
+    return replace(known, records=records)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """The data that the user gave. ``whole`` and ``now`` list its rows in the same order."""
+
+    dataset: Dataset
+    whole: Split
+    now: StoredSplits
+
+    def placed(self, stored: StoredSplits) -> tuple[Codes, bool]:
+        """Each row's stored split, or ``LEFT_OUT``; and whether the data is a version."""
+        now, inputs = self.now, self.whole.inputs
+        in_place = _same_places(stored, now)
+        splits = np.full(len(now.keys), LEFT_OUT)
+        if in_place is not None and np.array_equal(now.keys[in_place], stored.keys):
+            splits[in_place] = stored.splits
+        if not (by_chance := _repeat_by_chance(inputs, now.keys)):
+            for split in reversed(range(len(SPLITS))):  # A copy of a training row is one too.
+                splits[np.isin(now.keys, stored.keys[stored.splits == split])] = split
+        if stored_splits.has_fixed_splits(self.dataset):
+            return splits, False
+        if 2 * (splits != LEFT_OUT).sum() > min(len(splits), len(stored.keys)):
+            return splits, True
+        if _is_all_held_out(self.dataset):
+            return splits, False
+
+        copies = None if by_chance else self._near_copies(stored)
+        if in_place is not None and _has_not_moved(stored, now, in_place, copies):
+            splits[in_place] = np.where(splits[in_place] == TRAIN, TRAIN, stored.splits)
+            return splits, True
+        if np.isin(now.place, stored.place).any():
+            raise _refusal("it is at the same path")
+        if by_chance and _is_too_alike(stored, now):
+            raise _refusal("it has nearly the same rows")
+        if copies is not None:
+            trained = copies[(copies >= 0) & (stored.splits[stored.sampled] == TRAIN)]
+            if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
+                raise _refusal("many rows are near copies of training rows")
+        return splits, False
+
+    def as_version(self, splits: Codes) -> Known:
+        unknown = int((splits == LEFT_OUT).sum())
+        note = f"The model knows {len(splits) - unknown:,} of these rows, which keep their splits."
+        if unknown:
+            note += f" The other {unknown:,} are left out, as they may be edited ones. {_IF_NEW}"
+        dataset = divided(self.dataset, self.whole, np.arange(len(splits)), splits)
+        return Known(replace(dataset, made_splits=(), states_splits=True), True, [note])
+
+    def as_new(self, is_trained: NDArray[np.bool_], subjects: Codes) -> Known:
+        """Rows that the data itself gives for training stay, since they are never scored."""
+        is_scored, notes = _is_scored(self.dataset), []
+        is_seen = is_trained & is_scored
+        if is_seen.any():
+            notes.append(f"{is_seen.sum():,} rows are left out, as the model was trained on them.")
+        if self.whole.subjects is not None:
+            is_related = np.isin(digests(self.whole.subjects), subjects) & is_scored & ~is_seen
+            is_seen |= is_related
+            if is_related.any():
+                notes.append(
+                    f"{is_related.sum():,} rows are left out, as the model was trained on their "
+                    'subjects. If other subjects have those ids here, set data.subject_column="".'
+                )
+        if is_seen.all():
+            raise InputError(f"No row is new to the model. {' '.join(notes)}")
+        if not notes:
+            return Known(self.dataset, False)
+        splits = np.where(is_seen, LEFT_OUT, self.now.splits)
+        return Known(
+            divided(self.dataset, self.whole, np.arange(len(splits)), splits), False, notes
+        )
+
+    def _near_copies(self, stored: StoredSplits) -> Codes | None:
+        """For each row that the run sampled, its near copy here or -1; ``None`` if few have one."""
+        inputs = self.whole.inputs
+        most = len(inputs) if isinstance(inputs, np.ndarray) else near_copies.SEARCHED
+        rows, outlines = near_copies.outlines(inputs, most)
+        found = near_copies.sought_in(stored.outlines, outlines)
+        return None if found is None else np.where(found < 0, -1, rows[found])
+
+
+def _same_places(stored: StoredSplits, now: StoredSplits) -> Codes | None:
+    """For each stored row, the one that is now at its place in the table, if all have one."""
+    if not np.isin(stored.rows, now.rows).all():
+        return None
+    order = now.rows.argsort(kind="stable")
+    return order[np.searchsorted(now.rows[order], stored.rows)]
+
+
+def _has_not_moved(
+    stored: StoredSplits, now: StoredSplits, in_place: Codes, copies: Codes | None
+) -> bool:
+    """Whether the rows are in their places although their inputs changed, as by added noise.
+
+    The labels show that if their order is as good as random, and not sorted or a cycle.
+    """
+    if not np.array_equal(now.labels[in_place], stored.labels):
+        return False
+    if copies is not None and (copies == in_place[stored.sampled])[copies >= 0].all():
+        return True
+    labels = stored.labels[stored.rows.argsort()]
+    changes_if_shuffled = 1 - np.square(np.bincount(labels) / len(labels)).sum()
+    is_cycle = labels[: len(labels) // 2].tobytes() in labels[1:].tobytes()
+    return not is_cycle and bool((np.diff(labels) != 0).mean() > 0.75 * changes_if_shuffled)
+
+
+def _repeat_by_chance(inputs: Any, keys: Codes) -> bool:
+    """Whether many rows are equal by chance, as in a table of a few categories."""
+    is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
+    kinds, codes = np.unique(keys, return_inverse=True)
+    are_many = len(kinds) < (1 - _FEW) * len(keys)
+    return is_matrix and are_many and leakage.repeat_by_chance(inputs, codes)
+
+
+def _is_too_alike(stored: StoredSplits, now: StoredSplits) -> bool:
+    """Whether the smaller table is found in the larger far more fully than another sample is."""
+    fewer, more = sorted((each.keys ^ each.labels for each in (stored, now)), key=len)
+    _, kinds = np.unique(np.concatenate([fewer, more]), return_inverse=True)
+
+    def surplus(rows: Codes) -> int:
+        counts = [np.bincount(each, minlength=len(rows)) for each in np.split(rows, [len(fewer)])]
+        return int(np.maximum(counts[0] - counts[1], 0).sum())
+
+    random = np.random.default_rng(0)
+    return 4 * surplus(kinds) < min(surplus(random.permutation(kinds)) for _ in range(20))
+
+
+def _without_records(
+    read: Reader, options: Mapping[str, Any], model: Predictor | Foreign, fingerprint: str | None
+) -> Known:
+    """Another's model, or ours from a release that stored only its answers on held-out rows."""
+    if fingerprint is None:
+        return Known(read(options), is_own=False)
+    is_released = options.get("release") or not options  # An export has no options.
+    readings = [options, *(migration.readings(options) if is_released else ())]
+    _, dataset, is_own = stored_splits.first_reading(read, readings, {fingerprint})
+    if is_own:
+        return Known(dataset, is_own=True)
+    if (
+        isinstance(model, Trained)
+        and not dataset.states_splits
+        and _repeats_answers(model, dataset)
+    ):
+        raise _refusal("the model answers many rows just as it answered those that it held out")
+    note = "The model has no record of its rows. Any row here that it has seen flatters it."
+    return Known(dataset, False, [note])
+
+
+def _repeats_answers(model: Trained, dataset: Dataset) -> bool:
+    held_out = [predictions.read(model.folder, model.rule, name) for name in ("val", "test")]
+    if not (then := [each.probabilities for each in held_out if each]):
+        return False
+    now = predict.probabilities(model, pooled(dataset).inputs, model.recipe.runtime.device).numpy()
+    stored, others = (np.log(each + 1e-30) for each in (np.concatenate(then), now))
+    return near_copies.sought_in(stored[: near_copies.SAMPLED], others) is not None
+
+
+def _is_scored(dataset: Dataset) -> NDArray[np.bool_]:
+    """The rows that the data holds out, or all if it states no splits."""
+    held_out = {"val", "test"} - set(dataset.made_splits) if dataset.states_splits else set(SPLITS)
+    return np.repeat(
+        [name in held_out for name in SPLITS], [len(dataset.splits[n]) for n in SPLITS]
+    )
+
+
+def _is_all_held_out(dataset: Dataset) -> bool:
+    return dataset.states_splits and not len(dataset.splits["train"])
+
+
+def _refusal(likeness: str) -> InputError:
+    return InputError(
+        f"This seems to be a version of the data that the model was trained on, since {likeness}. "
+        f"It has changed too much to tell which rows were held out, so give it as it was. {_IF_NEW}"
+    )
