@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from egs.io import InputError
 from egs.io.usage import listed
 from egs_tables.columns import Table, as_number, canonical
+from egs_tables.reading import Source
 from egs_tables.roles import Choices, header_key
 from egs_tables.splits import (
     LOOSE_WORDS,
@@ -34,14 +35,15 @@ _MOST_VALUES = 20
 _SAMPLE = 1000
 
 
-def with_stated_split(table: Table, paths: Sequence[str], choices: Choices) -> Table:
-    """Use the split that other columns or the ``paths`` state. If it is in doubt, refuse."""
+def with_stated_split(source: Source, choices: Choices) -> Table:
+    """Use the split that other columns or the paths state. If it is in doubt, refuse."""
+    table, paths = source.table, source.paths
     if "split" in table.columns or choices.split_column == "" or not choices.infer:
         return table
     values = {name: few for name, cells in table.spare.items() if (few := _few_values(cells))}
     spare = {name: table.spare[name] for name in values}
     labels, doubts = table.columns["label"], []
-    in_columns = dict(_in_columns(spare, values, choices.guards)) or _in_flags(spare)
+    in_columns = dict(_in_columns(spare, values, choices.guards)) or _in_flags(spare, source.plain)
     for stated in (in_columns, dict(_in_paths(paths))):
         # The classes "train" and "test tube" are no splits.
         stated = {name: codes for name, codes in stated.items() if not _follows(codes, labels)}
@@ -51,14 +53,10 @@ def with_stated_split(table: Table, paths: Sequence[str], choices: Choices) -> T
         for name, codes in stated.items():
             return table.with_column("split", name, [SPLITS[code] for code in codes])
     doubts += [
-        f"{name!r}, with the values {listed(sorted(each), 6)}, looks like a split"
-        for name, each in values.items()
-        if _may_be_split(name, each, spare[name], labels)
-    ]
-    doubts += [
-        f"{name!r}, with its {len(set(cells)):,} values, looks like a split"
+        f"{name!r}, with the values {listed(sorted(set(cells)), 6)}, looks like a split"
         for name, cells in table.spare.items()
-        if name not in values and _numbers_folds(name, cells)
+        if _is_named_like_a_split(name, cells, name in values)
+        or (name in values and _has_values_of_a_split(values[name], cells, labels))
     ]
     doubts += [f"{name!r} seems to list a split" for name in _lists_of_rows(table)]
     if folder := _held_out_folder(paths, labels):
@@ -100,7 +98,7 @@ def _in_columns(
             yield name, [meanings[cell] for cell in cells]
 
 
-def _in_flags(spare: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
+def _in_flags(spare: Mapping[str, Sequence[str]], is_plain: bool) -> dict[str, list[int]]:
     """One column such as ``is_test``, or one for each split."""
     flags = {
         name: [meanings[cell] for cell in cells]
@@ -108,7 +106,8 @@ def _in_flags(spare: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
         if is_split_name(name) and (meanings := flagged_splits(name, set(cells)))
     }
     if len(flags) == 1:
-        return {} if _UNSURE_FLAGS.intersection(words(*flags)) else flags
+        said = words(*flags)  # In a plain table, a column "test" or "training" may be an input.
+        return {} if _UNSURE_FLAGS.intersection(said) or (is_plain and len(said) == 1) else flags
     held = [codes for name, codes in flags.items() if split_named(name) != TRAIN]
     rows = [set(row) - {TRAIN} for row in zip(*held, strict=True)]
     if not rows or any(len(row) > 1 for row in rows):
@@ -143,27 +142,27 @@ def _follows(codes: Sequence[object], labels: Sequence[str]) -> bool:
     return len(set(zip(codes, labels, strict=True))) == len(set(labels))
 
 
-def _may_be_split(name: str, values: set[str], cells: Sequence[str], labels: Sequence[str]) -> bool:
-    if speaks_of_splits(name) or (is_split_name(name) and len(values) == 2):
-        return True
-    if header_key(name) in _UNSURE_NAMES and all(as_number(value) is not None for value in values):
-        return True
+def _is_named_like_a_split(name: str, cells: Sequence[str], has_few_values: bool) -> bool:
+    """With many values, the name must say little else. Fractions are measurements in any case."""
+    rest = {word for word in words(name) if not (speaks_of_splits(word) or is_split_name(word))}
+    speaks = speaks_of_splits(name) and (has_few_values or rest <= _ROW_WORDS | _FOLD_WORDS)
+    is_unsure = has_few_values and header_key(name) in _UNSURE_NAMES
+    if not (speaks or is_unsure):
+        return has_few_values and is_split_name(name) and len(set(cells)) == 2
+    numbers = [as_number(value) for value in set(cells)]
+    are_whole = not any(number % 1 for number in numbers if number)
+    return len(numbers) > 1 and are_whole and (speaks or None not in numbers)
+
+
+def _has_values_of_a_split(values: set[str], cells: Sequence[str], labels: Sequence[str]) -> bool:
     spelled = {canonical(value) for value in values if as_number(value) is None}
     named = {split_named(value) for value in spelled if is_split_name(value)}
     loosely = named | {LOOSE_WORDS[value] for value in spelled & LOOSE_WORDS.keys()}
-    # A lone "train" may stand beside "bus", and a lone "valid" beside "invalid".
-    is_marked = TEST in named and len(values) <= 5
+    # A lone "train" may stand beside "bus", "valid" beside "invalid", and "test" beside "control".
+    is_held_out = (TEST in named and "control" not in spelled) or "validation" in spelled
+    is_marked = is_held_out and len(values) <= 5
     in_values = is_marked or len(named) > 1 or (len(loosely) > 1 and len(values) <= 4)
     return in_values and not _follows(cells, labels)
-
-
-def _numbers_folds(name: str, cells: Sequence[str]) -> bool:
-    """With many values, the name must say little else: ``fold_change`` is a measurement."""
-    rest = {word for word in words(name) if not (speaks_of_splits(word) or is_split_name(word))}
-    if not (speaks_of_splits(name) and rest <= _ROW_WORDS | _FOLD_WORDS):
-        return False
-    values = set(cells)
-    return len(values) > 1 and not any((as_number(value) or 0) % 1 for value in values)
 
 
 def _lists_of_rows(table: Table) -> Iterator[str]:

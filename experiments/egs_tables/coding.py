@@ -53,7 +53,7 @@ class Coded:
 
 def code(source: Source, choices: Choices, *, test_rows: bool = True) -> Coded:
     """Without ``test_rows``, those are dropped before anything but their split is looked at."""
-    source = replace(source, table=clues.with_stated_split(source.table, source.paths, choices))
+    source = replace(source, table=clues.with_stated_split(source, choices))
     if not test_rows and (tested := source.table.splits() == TEST).any():
         if tested.all():
             raise InputError(f"{source.table.path} has only test rows, which are never used here.")

@@ -1,5 +1,6 @@
 """Text files as editors and spreadsheets save them."""
 
+import re
 from pathlib import Path
 
 from chardet import EncodingEra, detect
@@ -8,6 +9,8 @@ from egs.io import InputError
 
 # A few accented letters cannot tell these from Windows-1252, which is far more common.
 _LOOK_ALIKES = ("cp1250", "cp1254", "cp1257", "cp1258")
+# Western text has no run of such bytes, and lone ones give a detector too little to go on.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x83\x8d\x8f\x90\x9d]")
 
 
 def read_text(path: Path, limit: int, kind: str, encoding: str | None = None) -> tuple[str, str]:
@@ -29,10 +32,12 @@ def read_text(path: Path, limit: int, kind: str, encoding: str | None = None) ->
 
 
 def _detected(raw: bytes) -> str | None:
-    return detect(
+    found = detect(
         raw,
         encoding_era=EncodingEra.MODERN_WEB,
         exclude_encodings=_LOOK_ALIKES,
         max_bytes=len(raw) + 1,
         compat_names=False,
     )["encoding"]
+    is_guess = found and not found.startswith(("utf", "ascii", "iso2022"))
+    return "cp1252" if is_guess and not _NOT_WESTERN.search(raw) else found

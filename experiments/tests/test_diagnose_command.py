@@ -181,9 +181,11 @@ def test_a_run_is_diagnosed_on_the_splits_that_it_held_out(cli, diagnose, file, 
 
     edited = diagnose(runs, "--data", file(features=FEATURES + 0.01)).json
     assert edited["rows"] == len(source.rows("val").numbers)
-    other = diagnose(runs, "--data", file(features=FEATURES[::-1] + 0.01, labels=LABELS[::-1])).json
-    assert other["rows"] == ROWS
-    assert any("not the data that the model was trained on" in note for note in other["notes"])
+    moved = file(features=FEATURES[::-1] + 0.01, labels=LABELS[::-1])
+    assert "version of the data" in diagnose(runs, "--data", moved).refusal
+    features = np.random.default_rng(9).normal(size=FEATURES.shape)
+    np.savez(other := tmp_path / "other.npz", features=features, labels=LABELS[::-1])
+    assert diagnose(runs, "--data", other).json["rows"] == ROWS
 
 
 def test_an_export_knows_its_training_rows(cli, photos, tmp_path):

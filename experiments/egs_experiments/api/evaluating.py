@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from egs.io import InputError
+from egs.io.arrays import Codes
 from egs.io.usage import listed
 from egs_diagnosis.labels import require_order
 from egs_experiments import recipes
@@ -18,7 +19,7 @@ from egs_experiments.api import arguments
 from egs_experiments.api.outcomes import Evaluation, Result
 from egs_experiments.config.settings import flatten, merge, validate
 from egs_experiments.data import in_memory
-from egs_experiments.data.dataset import Dataset, Split, SplitName
+from egs_experiments.data.dataset import Dataset, Split
 from egs_experiments.inputs import kinds
 from egs_experiments.inputs.preprocessing import Preprocessing
 from egs_experiments.models import weights
@@ -245,17 +246,22 @@ def _figures(task: _Task, progress: Progress) -> dict[str, Any]:
     if task.order_setting:
         require_order(labels, everything.argmax(1), dataset.classes, task.order_setting)
     if task.pooled:
-        dataset, outputs = _pooled(dataset, scored), {"test": torch.cat(list(outputs.values()))}
+        dataset, rows = _pooled(dataset, [*scored.values()])
+        if count := len(labels) - len(rows):
+            task.notes.append(f"{count:,} rows have an unknown attribute, and are left out.")
+        outputs = {"test": torch.from_numpy(everything[rows])}
     return {name: evaluation.describe(each, dataset, name) for name, each in outputs.items()}
 
 
-def _pooled(dataset: Dataset, splits: Mapping[SplitName, Split]) -> Dataset:
-    """All labels as one test split. They say nothing of which groups the model was trained on."""
-    labels = np.concatenate([split.labels for split in splits.values()])
-    known = [split.attributes for split in splits.values() if split.attributes is not None]
-    if 0 < len(known) < len(splits):
-        raise InputError("Some rows have no attribute. Give them a value, such as 'unknown'.")
-    test = Split(np.empty((len(labels), 0)), labels, np.concatenate(known) if known else None)
+def _pooled(dataset: Dataset, splits: Sequence[Split]) -> tuple[Dataset, Codes]:
+    """As one test split, the rows whose group is known. They say nothing of the training groups."""
+    labels, count = np.concatenate([split.labels for split in splits]), len(dataset.attributes)
+    codes = np.concatenate([split.attributes_or_unknown(count) for split in splits])
+    is_known = (codes >= 0).all(axis=1)
+    rows = np.flatnonzero(is_known | ~is_known.any())
+    test = Split(np.empty((len(labels), 0)), labels, codes if count else None).take(rows)
     attributes = tuple(replace(each, aligned=None) for each in dataset.attributes)
     no_training = Split(np.empty((0, 0)), labels[:0])
-    return replace(dataset, splits={"train": no_training, "test": test}, attributes=attributes)
+    return replace(
+        dataset, splits={"train": no_training, "test": test}, attributes=attributes
+    ), rows

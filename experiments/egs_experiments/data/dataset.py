@@ -116,6 +116,7 @@ class Split:
     ``(N, D)``. ``attributes`` is ``(N, A)``, one column for each of the data set's attributes.
     One split may lack the attributes that the others have. ``subjects`` holds their ids, if known.
     ``rows`` holds each example's position in the table that was divided, if there was one.
+    If some rows lack an attribute, the split has none, and ``partly_known`` holds them with -1.
     """
 
     inputs: Examples | NDArray[Any]
@@ -123,12 +124,25 @@ class Split:
     attributes: Codes | None = None
     subjects: NDArray[np.str_] | None = None
     rows: Codes | None = None
+    partly_known: Codes | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def attributes_or_unknown(self, count: int) -> Codes:
-        return np.full((len(self), count), -1) if self.attributes is None else self.attributes
+        codes = self.partly_known if self.attributes is None else self.attributes
+        return np.full((len(self), count), -1) if codes is None else codes
+
+    def take(self, places: Codes) -> "Split":
+        whole = self.inputs
+        inputs = whole.take(places.tolist()) if isinstance(whole, Examples) else whole[places]
+        codes = self.partly_known if self.attributes is None else self.attributes
+        codes, subjects, rows = (
+            None if each is None else each[places] for each in (codes, self.subjects, self.rows)
+        )
+        if codes is not None and (codes < 0).any():
+            return Split(inputs, self.labels[places], None, subjects, rows, codes)
+        return Split(inputs, self.labels[places], codes, subjects, rows)
 
 
 @dataclass(frozen=True)

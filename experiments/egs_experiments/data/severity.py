@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from egs.io import InputError
-from egs_experiments.data.dataset import Dataset, Images, Split
+from egs_experiments.data.dataset import Dataset, Images
 from egs_experiments.data.groups import conflicts
-from egs_experiments.data.splits import lottery, take
+from egs_experiments.data.splits import lottery
 
 
 def subsample(dataset: Dataset, severity: float, seed: int) -> Dataset:
@@ -45,15 +45,10 @@ def subsample(dataset: Dataset, severity: float, seed: int) -> Dataset:
             )
         kept += chosen[0] + chosen[1]
     rows = np.array(sorted(kept), np.int64)
-    assert train.attributes is not None
-    subjects = None if train.subjects is None else train.subjects[rows]
-    numbers = None if train.rows is None else train.rows[rows]
-    labels, attributes = train.labels[rows], train.attributes[rows]
-    thinned = Split(take(inputs, rows), labels, attributes, subjects, numbers)
     note = (
         f"Subsampling to a bias severity of {severity:g}% keeps {len(rows):,} of {len(train):,} "
         f"training examples, {conflicting[rows].sum():,} of them conflicting. "
         "Results are not comparable with published ones."
     )
-    splits = {**dataset.splits, "train": thinned}
+    splits = {**dataset.splits, "train": train.take(rows)}
     return replace(dataset, splits=splits, notes=(*dataset.notes, note), severity=severity)

@@ -61,15 +61,9 @@ def divide(
 
     ``attributes`` has one column or several. A split in which they are negative has none.
     """
-    splits = {}
-    for code, name in enumerate(SPLITS):
-        rows = np.flatnonzero(assigned == code)
-        known = None if attributes is None else np.column_stack([attributes[rows]])
-        known = None if known is None or (known < 0).any() else known
-        ids = None if subjects is None else subjects[rows]
-        splits[name] = Split(take(inputs, rows), labels[rows], known, ids, rows)
-    return splits
+    columns = None if attributes is None else np.column_stack([attributes])
+    return by_split(Split(inputs, labels, columns, subjects, np.arange(len(labels))), assigned)
 
 
-def take(inputs: Examples | NDArray[Any], rows: Codes) -> Examples | NDArray[Any]:
-    return inputs.take(rows.tolist()) if isinstance(inputs, Examples) else inputs[rows]
+def by_split(whole: Split, assigned: Codes) -> dict[SplitName, Split]:
+    return {name: whole.take(np.flatnonzero(assigned == code)) for code, name in enumerate(SPLITS)}

@@ -46,7 +46,7 @@ def read_source(path: Path | None, options: Options) -> Source:
     root = path if path.is_dir() else path.parent
     names = [file.relative_to(root).as_posix() for file in unused]
     if options.guards and options.split_column is None:
-        table = clues.with_stated_split(table, source.paths, options)
+        table = clues.with_stated_split(source, options)
         if "split" not in table.columns and (lists := _lists_of_splits(unused, options)):
             doubt = f"{listed(lists, 3)} seems to give splits, which belong in a column of a table"
             raise clues.refusal(table, doubt)

@@ -1,6 +1,7 @@
 """Recognising rows that were rounded, rescaled, resized or reworded, by a few numbers each."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ SEARCHED = 5000  # the images or texts among which they are sought
 _WIDTH = 32
 _THUMBNAIL = 5, 5
 _NEIGHBOURS = 20
-_LEAST_SHARE = 0.3  # three times what chance gives
+_CHANCE = 2 / _NEIGHBOURS
+_FEWEST_PLAIN = 5
 
 
 def outlines(inputs: Examples | NDArray[Any], most: int) -> tuple[Codes, NDArray[np.float64]]:
@@ -32,21 +34,27 @@ def outlines(inputs: Examples | NDArray[Any], most: int) -> tuple[Codes, NDArray
 
 
 def sought_in(stored: NDArray[Any], others: NDArray[Any]) -> Codes | None:
-    """For each stored outline, its near copy among ``others`` or -1; ``None`` if few have one.
+    """For each stored outline, its near copy among ``others`` or -1; ``None`` if that is chance.
 
-    The nearest is a copy if it is more times nearer than the second than that is than the
-    twentieth. Among unrelated rows this happens one time in ten, in any number of dimensions.
+    A copy stands out: on a log scale, it is further from the second nearest row than that is from
+    the twentieth. Among unrelated rows this happens one time in ten, in any number of dimensions,
+    and a gap four times as wide happens one time in 1,800.
     """
-    if min(len(stored), len(others)) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
+    if not len(stored) or len(others) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
         return None
-    found = np.full(len(stored), -1)
+    varies = np.ptp(others, axis=0) > 0  # A column that was blanked tells nothing.
+    stored, others, places = stored[:, varies], others[:, varies], [0, 1, _NEIGHBOURS - 1]
+    found, plain = np.full(len(stored), -1), set()
     for row, outline in enumerate(stored):
         distances = cdist([outline], others)[0]
-        places = [0, 1, _NEIGHBOURS - 1]
-        first, second, last = np.partition(distances, places)[places]
-        if first * last < second**2:
+        first, second, last = np.log(np.partition(distances, places)[places] + 1e-12)
+        if second - first > last - second:
             found[row] = distances.argmin()
-    return found if len(set(found.tolist()) - {-1}) > _LEAST_SHARE * len(stored) else None
+        if second - first > 4 * max(last - second, 0.1):
+            plain.add(found[row])
+    expected = _CHANCE * len(stored)
+    are_many = len(set(found.tolist()) - {-1}) > expected + 4 * np.sqrt(expected)
+    return found if are_many or len(plain) >= _FEWEST_PLAIN else None
 
 
 def _standardised_sums(features: NDArray[Any]) -> NDArray[np.float64]:
@@ -64,10 +72,11 @@ def _tag(examples: Examples, row: int) -> str:
 
 
 def _outline(examples: Examples, row: int) -> Sequence[float]:
-    """A tiny grey picture without its mean, or how often each kind of letter occurs."""
+    """A tiny grey picture without its mean, or how often each kind of pair of letters occurs."""
     if isinstance(examples, Images):
         grey = np.ravel(examples.open(row).convert("F").resize(_THUMBNAIL, Image.Resampling.BOX))
         return list(grey - grey.mean())
     assert isinstance(examples, Texts)
-    kinds = [ord(each) % _WIDTH for each in examples.text(row).casefold() if each.isalnum()]
-    return list(np.bincount(np.array(kinds, int), minlength=_WIDTH))
+    letters = [ord(each) for each in examples.text(row).casefold() if each.isalnum()]
+    pairs = np.array([7 * first + second for first, second in pairwise(letters)], int)
+    return list(np.bincount(pairs % _WIDTH, minlength=_WIDTH))

@@ -21,10 +21,11 @@ from egs.io import InputError, files
 from egs.io.arrays import Codes
 from egs_experiments import data
 from egs_experiments.data.dataset import SPLITS, Dataset, Examples, Split
-from egs_experiments.data.splits import take
+from egs_experiments.data.splits import by_split
 from egs_experiments.runs import near_copies
 from egs_tables import leakage, plain
 from egs_tables.splits import TRAIN
+from egs_tables.subjects import is_id_name
 
 FILE, ALL_FILES = "splits.safetensors", "splits*.safetensors"
 Reader: TypeAlias = Callable[[Mapping[str, Any]], Dataset]  # from the options of [data]
@@ -38,7 +39,8 @@ class StoredSplits:
     """The first four fields list the training rows in order, then the others.
 
     ``subjects`` are digests of those trained on, and ``place`` that of the data's path.
-    ``outlines`` are those of the ``sampled`` rows. ``encoding`` made a plain table's features.
+    ``encoding`` made a plain table's features. ``outlines`` and ``ids`` are those of the
+    ``sampled`` rows. ``repeats`` says that many rows are equal by chance, and so are no copies.
     """
 
     keys: Codes
@@ -50,6 +52,8 @@ class StoredSplits:
     place: Codes = field(default_factory=_NONE)
     sampled: Codes = field(default_factory=_NONE)
     outlines: NDArray[Any] = field(default_factory=_NONE)
+    ids: Codes = field(default_factory=_NONE)
+    repeats: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset, fitted: Sequence[str] = ()) -> Self:
@@ -71,10 +75,15 @@ class StoredSplits:
     @classmethod
     def outlined(cls, dataset: Dataset, fitted: Sequence[str] = ()) -> Self:
         """The record to keep. A benchmark's splits are fixed, so it needs no outlines."""
+        record = cls.of(dataset, fitted)
         if has_fixed_splits(dataset):
-            return cls.of(dataset, fitted)
-        sampled, outlines = near_copies.outlines(pooled(dataset).inputs, near_copies.SAMPLED)
-        return replace(cls.of(dataset, fitted), sampled=sampled, outlines=outlines)
+            return record
+        inputs = pooled(dataset).inputs
+        sampled, outlines = near_copies.outlines(inputs, near_copies.SAMPLED)
+        # Models of images and texts are exported with this record, which must then name nobody.
+        ids = id_digests(dataset, record.rows[sampled]) if is_matrix(inputs) else _NONE()
+        repeats = repeat_by_chance(inputs, record.keys)
+        return replace(record, sampled=sampled, outlines=outlines, ids=ids, repeats=repeats)
 
     @classmethod
     def read(cls, folder: Path, name: str = FILE) -> Self | None:
@@ -89,13 +98,15 @@ class StoredSplits:
                 raise InputError(f"{path} has the format {stamp}. Upgrade egs-toolkit to read it.")
             described = json.loads(arrays.pop("encoding").tobytes())
             encoding = tuple(plain.Input(**{**e, "values": tuple(e["values"])}) for e in described)
-            return cls(**arrays, encoding=encoding)
+            repeats = bool(arrays.pop("repeats", False))
+            return cls(**arrays, encoding=encoding, repeats=repeats)
         except (OSError, SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged. Restore it, or delete it.") from error
 
     def write(self, folder: Path, name: str = FILE) -> None:
         encoding = json.dumps(list(map(asdict, self.encoding))).encode()
         arrays = {**vars(self), "encoding": np.frombuffer(encoding, np.uint8)}
+        arrays["repeats"] = np.array([self.repeats])
         files.write_bytes(
             folder / name, safetensors.numpy.save(arrays, {"format_version": _FORMAT})
         )
@@ -113,7 +124,9 @@ class StoredSplits:
         if whole.subjects is not None:
             firsts = leakage.first_alike(leakage.numbered(whole.subjects[order].tolist()))
             is_allowed &= self.splits == self.splits[firsts]
-        return divided(dataset, whole, order, self.splits) if is_allowed.all() else None
+        if not is_allowed.all():
+            return None
+        return replace(dataset, splits=by_split(whole.take(order), self.splits))
 
     def encoded(self, dataset: Dataset) -> Dataset:
         """A plain table's features as the run made them, whatever categories it has now."""
@@ -162,6 +175,24 @@ def has_fixed_splits(dataset: Dataset) -> bool:
     return dataset.states_splits and dataset.name != "table"
 
 
+def is_matrix(inputs: Any) -> bool:
+    return isinstance(inputs, np.ndarray) and inputs.ndim == 2
+
+
+def repeat_by_chance(inputs: Any, keys: Codes) -> bool:
+    """Whether many rows are equal by chance, as in a table of a few categories."""
+    kinds, codes = np.unique(keys, return_inverse=True)
+    are_many = len(kinds) < 0.95 * len(keys)
+    return are_many and is_matrix(inputs) and leakage.repeat_by_chance(inputs, codes)
+
+
+def id_digests(dataset: Dataset, rows: Codes) -> Codes:
+    """Those of the rows' names or ids. There are none if the table has no such column."""
+    ids = (cells for name, cells in dataset.columns.items() if is_id_name(name))
+    cells = dataset.row_names or next(ids, ())
+    return digests(str(cells[row]) for row in rows.tolist() if cells)
+
+
 def _keys(split: Split) -> Sequence[str | bytes]:
     inputs = split.inputs
     return inputs.keys() if isinstance(inputs, Examples) else leakage.row_digests(inputs)
@@ -188,17 +219,3 @@ def pooled(dataset: Dataset) -> Split:
         joined([part.subjects for part in parts]),
         joined([part.rows for part in parts]),
     )
-
-
-def divided(dataset: Dataset, whole: Split, order: Codes, splits: Codes) -> Dataset:
-    """The rows ``order`` of ``whole``, each in its one of ``splits``."""
-    parts = {}
-    for code, name in enumerate(SPLITS):
-        rows = order[splits == code]
-        attributes, subjects, numbers = (
-            None if each is None else each[rows]
-            for each in (whole.attributes, whole.subjects, whole.rows)
-        )
-        known = None if attributes is None or (attributes < 0).any() else attributes
-        parts[name] = Split(take(whole.inputs, rows), whole.labels[rows], known, subjects, numbers)
-    return replace(dataset, splits=parts)

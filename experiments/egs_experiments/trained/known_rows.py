@@ -17,14 +17,13 @@ from egs.io import InputError
 from egs.io.arrays import Codes
 from egs_experiments import data
 from egs_experiments.data.dataset import SPLITS, Dataset, Split
-from egs_experiments.data.splits import LEFT_OUT
+from egs_experiments.data.splits import LEFT_OUT, by_split
 from egs_experiments.runs import migration, near_copies, predictions, stored_splits
-from egs_experiments.runs.stored_splits import Reader, StoredSplits, digests, divided, pooled
+from egs_experiments.runs.stored_splits import Reader, StoredSplits, digests, pooled
 from egs_experiments.trained import classifiers, predict
 from egs_experiments.trained.foreign import Foreign
 from egs_experiments.trained.predictor import Predictor
 from egs_experiments.trained.run_model import Trained
-from egs_tables import leakage
 from egs_tables.splits import TRAIN
 
 _IF_NEW = (
@@ -32,6 +31,7 @@ _IF_NEW = (
     "'split' that says test, in a folder named test, or in Python as {'test': data}."
 )
 _FEW = 0.05  # A share of the rows that is too small to move a figure
+_FEWEST_IDS = 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ def as_trained(
     fingerprint = classifiers.training_fingerprint(model, source)
     if not (records := stored_splits.in_folder(folder)):
         return _without_records(read, options, model, fingerprint)
+    if isinstance(model, Trained) and model.recipe.data.name == "table":
+        options = {**options, "severity": None}  # The records say which rows it kept.
     if encoding := records[0].encoding:
         options = {**options, "input_columns": [each.column for each in encoding]}
     dataset = records[0].encoded(read(options))
@@ -87,7 +89,7 @@ class _Given:
         splits = np.full(len(now.keys), LEFT_OUT)
         if in_place is not None and np.array_equal(now.keys[in_place], stored.keys):
             splits[in_place] = stored.splits
-        if not (by_chance := _repeat_by_chance(inputs, now.keys)):
+        if not (by_chance := stored.repeats or stored_splits.repeat_by_chance(inputs, now.keys)):
             for split in reversed(range(len(SPLITS))):  # A copy of a training row is one too.
                 splits[np.isin(now.keys, stored.keys[stored.splits == split])] = split
         if stored_splits.has_fixed_splits(self.dataset):
@@ -105,10 +107,14 @@ class _Given:
             raise _refusal("it is at the same path")
         if by_chance and _is_too_alike(stored, now):
             raise _refusal("it has nearly the same rows")
-        if copies is not None:
-            trained = copies[(copies >= 0) & (stored.splits[stored.sampled] == TRAIN)]
-            if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
-                raise _refusal("many rows are near copies of training rows")
+        for found, likeness in (
+            (copies, "many rows are near copies of training rows"),
+            (self._same_ids(stored), "many rows have the ids and labels of training rows"),
+        ):
+            if found is not None:
+                trained = found[(found >= 0) & (stored.splits[stored.sampled] == TRAIN)]
+                if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
+                    raise _refusal(likeness)
         return splits, False
 
     def as_version(self, splits: Codes) -> Known:
@@ -116,7 +122,7 @@ class _Given:
         note = f"The model knows {len(splits) - unknown:,} of these rows, which keep their splits."
         if unknown:
             note += f" The other {unknown:,} are left out, as they may be edited ones. {_IF_NEW}"
-        dataset = divided(self.dataset, self.whole, np.arange(len(splits)), splits)
+        dataset = replace(self.dataset, splits=by_split(self.whole, splits))
         return Known(replace(dataset, made_splits=(), states_splits=True), True, [note])
 
     def as_new(self, is_trained: NDArray[np.bool_], subjects: Codes) -> Known:
@@ -137,18 +143,32 @@ class _Given:
             raise InputError(f"No row is new to the model. {' '.join(notes)}")
         if not notes:
             return Known(self.dataset, False)
-        splits = np.where(is_seen, LEFT_OUT, self.now.splits)
-        return Known(
-            divided(self.dataset, self.whole, np.arange(len(splits)), splits), False, notes
-        )
+        splits = by_split(self.whole, np.where(is_seen, LEFT_OUT, self.now.splits))
+        return Known(replace(self.dataset, splits=splits), False, notes)
 
     def _near_copies(self, stored: StoredSplits) -> Codes | None:
-        """For each row that the run sampled, its near copy here or -1; ``None`` if few have one."""
-        inputs = self.whole.inputs
+        """For each row that the run sampled, its edited copy here or -1; ``None`` if few have."""
+        inputs, keys = self.whole.inputs, self.now.keys
         most = len(inputs) if isinstance(inputs, np.ndarray) else near_copies.SEARCHED
         rows, outlines = near_copies.outlines(inputs, most)
-        found = near_copies.sought_in(stored.outlines, outlines)
-        return None if found is None else np.where(found < 0, -1, rows[found])
+        distinct = np.unique(keys[rows], return_index=True)[1]
+        unknown = distinct[~np.isin(keys[rows[distinct]], stored.keys)]
+        found = near_copies.sought_in(stored.outlines, outlines[unknown])
+        return None if found is None else np.where(found < 0, -1, rows[unknown][found])
+
+    def _same_ids(self, stored: StoredSplits) -> Codes | None:
+        """Likewise by id. Another table may have the same ids, but not with the same labels, unless
+        they merely count the rows.
+        """
+        ids = stored_splits.id_digests(self.dataset, self.now.rows).tolist()
+        places = dict(zip(ids, range(len(ids)), strict=True))
+        found = np.array([places.get(each, -1) for each in stored.ids.tolist()], np.int64)
+        if len(here := found[found >= 0]) < _FEWEST_IDS:
+            return None
+        there = stored.sampled[found >= 0]
+        agree = (self.now.labels[here] == stored.labels[there]).mean() > 1 - _FEW
+        have_moved = (self.now.rows[here] != stored.rows[there]).any()
+        return found if agree and have_moved and len(set(stored.labels[there])) > 1 else None
 
 
 def _same_places(stored: StoredSplits, now: StoredSplits) -> Codes | None:
@@ -176,14 +196,6 @@ def _has_not_moved(
     return not is_cycle and bool((np.diff(labels) != 0).mean() > 0.75 * changes_if_shuffled)
 
 
-def _repeat_by_chance(inputs: Any, keys: Codes) -> bool:
-    """Whether many rows are equal by chance, as in a table of a few categories."""
-    is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
-    kinds, codes = np.unique(keys, return_inverse=True)
-    are_many = len(kinds) < (1 - _FEW) * len(keys)
-    return is_matrix and are_many and leakage.repeat_by_chance(inputs, codes)
-
-
 def _is_too_alike(stored: StoredSplits, now: StoredSplits) -> bool:
     """Whether the smaller table is found in the larger far more fully than another sample is."""
     fewer, more = sorted((each.keys ^ each.labels for each in (stored, now)), key=len)
@@ -194,7 +206,8 @@ def _is_too_alike(stored: StoredSplits, now: StoredSplits) -> bool:
         return int(np.maximum(counts[0] - counts[1], 0).sum())
 
     random = np.random.default_rng(0)
-    return 4 * surplus(kinds) < min(surplus(random.permutation(kinds)) for _ in range(20))
+    by_chance = min(surplus(random.permutation(kinds)) for _ in range(20))
+    return 4 * (surplus(kinds) + 1) < by_chance
 
 
 def _without_records(

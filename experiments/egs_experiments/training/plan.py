@@ -9,8 +9,7 @@ import numpy as np
 
 from egs.io import InputError
 from egs_experiments import data, methods
-from egs_experiments.data.dataset import Dataset, Split
-from egs_experiments.data.splits import take
+from egs_experiments.data.dataset import Dataset
 from egs_experiments.inputs import kinds
 from egs_experiments.methods.context import TrainingData
 from egs_experiments.models.architecture import ModelFactory
@@ -184,9 +183,5 @@ def _cut(dataset: Dataset, limit: int | None) -> Dataset:
     for name, split in dataset.splits.items():
         if name != "train" and limit is not None and limit < len(split):
             rows = np.sort(randomness.generator("cut", name).permutation(len(split))[:limit])
-            splits[name] = Split(
-                take(split.inputs, rows),
-                split.labels[rows],
-                None if split.attributes is None else split.attributes[rows],
-            )
+            splits[name] = split.take(rows)
     return replace(dataset, splits=splits)

@@ -65,9 +65,9 @@ PATTERNS = {"mixed": LABELS[:200], "sorted": np.arange(200) // 100, "cycle": np.
 @pytest.mark.parametrize("labels", PATTERNS.values(), ids=PATTERNS)
 def test_edited_data_is_placed_or_refused_and_other_data_is_scored_whole(run, labels):
     (result,) = run((FEATURES[:200], labels))
-    edited, order = (3 * FEATURES[:200] + 0.5).round(1), RANDOM.permutation(200)
+    edited, order = (3 * FEATURES[:200] + 0.5).round(2), RANDOM.permutation(200)
     assert counts(egs_experiments.evaluate(result, (edited, labels))) == counts(result)
-    for moved in (order, order[:130], np.r_[0:50, 51:100, 50, 100:200]):
+    for moved in (order, order[:30], np.repeat(order, 2), np.r_[0:50, 51:100, 50, 100:200]):
         with pytest.raises(InputError, match="near copies of training rows"):
             egs_experiments.evaluate(result, (edited[moved], labels[moved]))
     assert egs_experiments.evaluate(result, {"test": (edited, labels)}).test["count"] == 200
@@ -81,6 +81,35 @@ def test_training_rows_among_new_ones_are_left_out_and_counted(run):
     figures = egs_experiments.evaluate(result, rows(np.r_[trained, 200:210]))
     assert figures.test["count"] == 10
     assert "4 rows are left out" in str(figures)
+
+
+def test_a_table_is_known_by_its_ids_only_if_their_labels_agree(run):
+    def table(ids, labels):
+        numbers = pandas.DataFrame(RANDOM.normal(size=(200, 3)), columns=["u", "v", "w"])
+        return numbers.assign(id=ids, label=labels)
+
+    order = RANDOM.permutation(200)
+    (result,) = run(table(np.arange(200), LABELS[:200]))
+    with pytest.raises(InputError, match="ids and labels of training rows"):
+        egs_experiments.evaluate(result, table(order, LABELS[order]))
+    assert egs_experiments.evaluate(result, table(order, LABELS[10:])).test["count"] == 200
+
+
+def test_a_few_unknown_attributes_cost_only_their_own_rows(run):
+    sites = np.where(np.arange(210) % 20, np.arange(210) % 2, -1)
+    (result,) = run(rows(slice(150), attributes=sites[:150]))
+    order = RANDOM.permutation(150)
+    moved = egs_experiments.evaluate(result, rows(order, attributes=sites[order]))
+    assert moved.test["groups"] == result.test["groups"]
+    new = egs_experiments.evaluate(result, rows(slice(150, 210), attributes=sites[150:]))
+    assert (new.test["count"], len(new.test["groups"])) == (57, 4)
+
+
+def test_the_runs_severity_drops_no_new_row(run):
+    sites = LABELS ^ (np.arange(210) % 4 == 0)
+    (result,) = run(rows(slice(150), attributes=sites[:150]), **{"data.severity": 10})
+    new = egs_experiments.evaluate(result, rows(slice(150, 210), attributes=sites[150:]))
+    assert new.test["count"] == 60
 
 
 def test_other_rows_at_the_runs_own_path_are_refused(run, tmp_path):
