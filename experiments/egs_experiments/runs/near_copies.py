@@ -22,6 +22,7 @@ _THUMBNAIL = 5, 5
 _NEIGHBOURS = 20
 _CHANCE = 2 / _NEIGHBOURS
 _FEWEST_PLAIN = 5
+_MUCH_NEARER = 0.6
 
 
 def outlines(inputs: Examples | NDArray[Any], most: int) -> tuple[Codes, NDArray[np.float64]]:
@@ -36,17 +37,19 @@ def outlines(inputs: Examples | NDArray[Any], most: int) -> tuple[Codes, NDArray
 def sought_in(stored: NDArray[Any], others: NDArray[Any]) -> Codes | None:
     """For each stored outline, its near copy among ``others`` or -1; ``None`` if that is chance.
 
-    A copy stands out: on a log scale, it is further from the second nearest row than that is from
-    the twentieth. Among unrelated rows this happens one time in ten, in any number of dimensions,
-    and a gap four times as wide happens one time in 1,800.
+    A copy is much nearer than any other stored outline. It also stands out: on a log scale, it is
+    further from the second nearest row than that is from the twentieth. Among evenly spread rows
+    this happens one time in ten, in any number of dimensions, and four times over hardly ever.
     """
     if not len(stored) or len(others) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
         return None
     varies = np.ptp(others, axis=0) > 0  # A column that was blanked tells nothing.
     stored, others, places = stored[:, varies], others[:, varies], [0, 1, _NEIGHBOURS - 1]
     found, plain = np.full(len(stored), -1), set()
-    for row, outline in enumerate(stored):
-        distances = cdist([outline], others)[0]
+    for row, apart in enumerate(cdist(stored, stored)):
+        distances = cdist(stored[[row]], others)[0]
+        if distances.min() > _MUCH_NEARER * apart.min(where=apart > 0, initial=np.inf):
+            continue
         first, second, last = np.log(np.partition(distances, places)[places] + 1e-12)
         if second - first > last - second:
             found[row] = distances.argmin()
