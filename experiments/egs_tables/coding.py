@@ -147,8 +147,7 @@ def _with_given_subjects(coded: Coded, choices: Choices) -> Coded:
     if "subject" not in table.columns:
         return coded
     ids = table.categories("subject", exact=choices.exact_values, markers=not choices.release)
-    units = ids.codes.copy()
-    units[units < 0] = len(ids.names) + np.arange((units < 0).sum())
+    units = leakage.unknown_apart(ids.codes)
     crossing = leakage.parted(table, units, coded.given, "subject", table.columns["subject"])
     source = replace(coded.source, table=table)
     return replace(coded, source=source, subjects=ids, units=units, crossing=crossing)

@@ -108,11 +108,6 @@ class Table:
         spare = {name: cells for name, cells in self.spare.items() if name not in names}
         return replace(self, unused=tuple(n for n in self.unused if n not in names), spare=spare)
 
-    def without(self, role: str) -> "Table":
-        columns = {key: cells for key, cells in self.columns.items() if key != role}
-        headers = {key: name for key, name in self.headers.items() if key != role}
-        return replace(self, columns=columns, headers=headers)
-
     def noted(self, *notes: str) -> "Table":
         return replace(self, notes=(*self.notes, *notes))
 

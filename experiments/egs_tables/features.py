@@ -164,9 +164,7 @@ def _as_file(coded: coding.Coded, kind: str) -> FeatureFile:
             notes.append(f"{name!r} is unknown in {count:,} rows, which are in none of its groups.")
     if coded.crossing:  # The splits are a fact about a model that is already trained.
         notes.append(f"{coded.crossing} That flatters any model that was trained on these splits.")
-    subjects = coded.subjects and coded.subjects.codes
-    if subjects is not None:  # A row without a subject is one of its own.
-        subjects = np.where(subjects < 0, subjects.max() + 1 + np.arange(len(table)), subjects)
+    subjects = leakage.unknown_apart(coded.subjects.codes) if coded.subjects else None
     columns = [each.codes for each in attributes.values()]
     return FeatureFile(
         source.inputs,

@@ -34,6 +34,11 @@ def joined(links: Sequence[Codes]) -> Codes:
     return np.asarray(codes, np.int64)
 
 
+def unknown_apart(codes: Codes) -> Codes:
+    """Each row whose code is unknown, -1, gets a code of its own."""
+    return np.where(codes < 0, codes.max() + (codes < 0).cumsum(), codes)
+
+
 def first_alike(codes: Codes) -> Codes:
     """For each row, the first row with the same code."""
     _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)

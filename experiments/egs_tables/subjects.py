@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from egs.io.arrays import Codes
 from egs_tables.columns import Table, as_number, is_unknown
+from egs_tables.leakage import unknown_apart
 from egs_tables.numbers import read_numbers
 from egs_tables.roles import header_key
 from egs_tables.splits import words
@@ -119,9 +120,7 @@ def ids_in_paths(paths: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
 def codes_of(cells: Sequence[str]) -> Codes:
     """Those of any column of ids, where an unknown one is the row's own."""
     table = Table(Path(), {"id": list(cells)}, {"id": ""}, range(len(cells)))
-    codes, names, _ = table.categories("id")
-    codes[codes < 0] = len(names) + np.arange((codes < 0).sum())
-    return codes
+    return unknown_apart(table.categories("id").codes)
 
 
 def _parts_of_paths(paths: Sequence[str]) -> Iterator[tuple[list[str], int | None, bool]]:

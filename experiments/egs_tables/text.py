@@ -7,8 +7,6 @@ from chardet import EncodingEra, detect
 
 from egs.io import InputError
 
-# A few accented letters cannot tell these from Windows-1252, which is far more common.
-_LOOK_ALIKES = ("cp1250", "cp1254", "cp1257", "cp1258")
 # Western text has no run of such bytes, and lone ones give a detector too little to go on.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x83\x8d\x8f\x90\x9d]")
 
@@ -35,7 +33,6 @@ def _detected(raw: bytes) -> str | None:
     found = detect(
         raw,
         encoding_era=EncodingEra.MODERN_WEB,
-        exclude_encodings=_LOOK_ALIKES,
         max_bytes=len(raw) + 1,
         compat_names=False,
     )["encoding"]

@@ -56,7 +56,7 @@ def read_class_folders(root: Folder, choices: Choices) -> Table:
     if not columns["image"]:
         raise InputError(f"{root.path} has no class folder with images. Found {root.describe()}.")
     headers = {"image": "the files", "label": "their folders", "split": ", ".join(splits)}
-    if not splits:
+    if not splits or choices.split_column == "":
         del columns["split"], headers["split"]
     table = Table(root.path, columns, headers, columns["image"], "file")
     if ignored:

@@ -1,6 +1,5 @@
 """The one form in which every data set reaches the trainer."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -81,31 +80,6 @@ class Images(Examples):
     @abstractmethod
     def open(self, index: int) -> "Image":
         """The upright 8-bit RGB image, or an ``InputError`` that names it. Thread-safe."""
-
-    def keys(self) -> Sequence[str | bytes]:
-        return [hashlib.sha256(self.open(row).tobytes()).digest() for row in range(len(self))]
-
-    def take(self, indices: Iterable[int]) -> "Images":
-        return SomeImages(self, np.fromiter(indices, np.int64))
-
-
-class SomeImages(Images):
-    """The images at ``rows``."""
-
-    def __init__(self, images: Images, rows: Codes) -> None:
-        self._images, self._rows = images, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def name(self, index: int) -> str:
-        return self._images.name(int(self._rows[index]))
-
-    def open(self, index: int) -> "Image":
-        return self._images.open(int(self._rows[index]))
-
-    def fingerprint(self) -> str:
-        return f"{self._images.fingerprint()}/{hashlib.sha256(self._rows.tobytes()).hexdigest()}"
 
 
 @dataclass(frozen=True)

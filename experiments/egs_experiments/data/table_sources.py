@@ -95,9 +95,7 @@ def _from_class_folders(root: Folder, options: Options) -> Source:
             raise InputError(f"data.{name} names a column, but {root.path} is not a table.")
     table = class_folders.read_class_folders(root, options)
     images = image_files(root.path, table.columns["image"])
-    return Source(
-        table.without("split") if options.split_column == "" else table, images, images.names
-    )
+    return Source(table, images, images.names)
 
 
 def _from_sheet(sheet: Sheet, within: Path, options: Options) -> Source:

@@ -1,7 +1,7 @@
 """Images decoded once, at one size, into the cache."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
@@ -16,6 +16,7 @@ from egs_experiments.data.dataset import Examples, Images
 from egs_experiments.inputs.cache import cached_array
 from egs_experiments.inputs.preprocessing import View
 from egs_experiments.runtime.progress import SILENT, Progress
+from egs_tables.leakage import row_digests
 
 _BLOCK = 64
 _LISTED = 20
@@ -39,6 +40,12 @@ class ArrayImages(Images):
     def fingerprint(self) -> str:
         pixels = np.ascontiguousarray(self._pixels)
         return f"{pixels.shape}{hashlib.sha256(pixels.data).hexdigest()}"
+
+    def keys(self) -> list[bytes]:
+        return row_digests(self._pixels)
+
+    def take(self, indices: Iterable[int]) -> "ArrayImages":
+        return ArrayImages(self._pixels[list(indices)])
 
 
 def as_images(inputs: Examples | NDArray[Any]) -> Images | None:

@@ -78,6 +78,7 @@ def test_a_split_under_any_name_is_used(table, rows, columns):
         ({"kfold": [0, 1, 2] * 8}, "'kfold'.* looks like a split"),
         ({"phase": spelled(0, 1, 2)}, "'phase'.* looks like a split"),
         ({"Teil": spelled("Training", "Prüfung", "Test")}, "'Teil'.* looks like a split"),
+        ({"cohort": spelled("derivation", "validation", "validation")}, "'cohort'.* looks like"),
         ({"grp": spelled("tr", "va", "te")}, "'grp'.* looks like a split"),
         ({"one": SPLITS, "two": SPLITS[::-1]}, "'one', 'two' state different splits"),
         ({"path": within(spelled("all/", "all/", "test/"))}, "in a folder 'test'"),

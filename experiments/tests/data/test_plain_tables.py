@@ -242,6 +242,13 @@ def test_folds_are_not_passed_over_however_many_there_are(table, name):
     assert chosen.splits["test"].rows.tolist() == [7, 37, 67, 97]
 
 
+def test_a_test_arm_is_an_input_and_a_bare_flag_is_never_taken_for_the_split(table):
+    arm = np.where(ROWS % 3, "test", "control")
+    assert len(data.load("table", table(arm=arm, fold_change=ROWS % 5 / 2)).encoding) == 2
+    with pytest.raises(InputError, match=r"'training'.* looks like a split"):
+        data.load("table", table(weight=WEIGHT, training=np.where(ROWS % 3, "yes", "no")))
+
+
 def test_a_measurement_that_is_called_a_fold_is_a_feature(table):
     dataset = data.load("table", table(fold=WEIGHT, skin_fold=ROWS % 30, fold_change=ROWS % 41))
     assert len(dataset.encoding) == 3

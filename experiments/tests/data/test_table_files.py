@@ -75,6 +75,12 @@ def test_a_short_table_in_windows_1252_keeps_its_letters(tmp_path, label):
     assert set(data.read("table", tmp_path / "t.csv").classes) == {label, "dog"}
 
 
+def test_one_accent_on_many_lines_is_windows_1252(tmp_path):
+    lines = [f"{row / 7:.4f},{'café' if row % 2 else 'tea'}" for row in range(300)]
+    (tmp_path / "t.csv").write_bytes("\n".join(["size,label", *lines]).encode("cp1252"))
+    assert data.read("table", tmp_path / "t.csv").classes == ("café", "tea")
+
+
 def test_a_guessed_encoding_is_noted_and_can_be_set(own_table):
     text = own_table.read_text("utf-8").replace("é", "e").replace("cat", "кот")
     own_table.write_bytes(text.encode("cp1251"))

@@ -141,7 +141,9 @@ def test_near_copies_of_images_and_texts_are_found(kind):
 def test_other_rows_of_the_same_tight_clusters_are_no_near_copies():
     random = np.random.default_rng(0)
     centres = random.normal(size=(30, 20))
-    stored, others = (centres[np.arange(n) % 30] + random.normal(0, 0.05, (n, 20)) for n in (90, 30))
+    stored, others = (
+        centres[np.arange(n) % 30] + random.normal(0, 0.05, (n, 20)) for n in (90, 30)
+    )
     assert near_copies.sought_in(stored, others) is None
     assert near_copies.sought_in(stored, stored[:30].round(2)) is not None
 
