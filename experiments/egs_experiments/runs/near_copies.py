@@ -22,49 +22,58 @@ _THUMBNAIL = 5, 5
 _NEIGHBOURS = 20
 _CHANCE = 2 / _NEIGHBOURS
 _FEWEST_PLAIN = 5
-_MUCH_NEARER = 0.6
+_MUCH_NEARER, _PLAINLY_NEARER = 0.6, 0.05
+_TINY = 1e-12
 
 
 def outlines(inputs: Examples | NDArray[Any], most: int) -> tuple[Codes, NDArray[np.float64]]:
-    """Up to ``most`` rows, and an outline of each. Rows of the same names are chosen each time."""
+    """Up to ``most`` rows, and their outlines ``(views, rows, numbers)``.
+
+    An array is viewed as it is, which finds a rounded part of it, and standardised, which finds
+    it in other units. Of images and texts, those of the same names are chosen each time.
+    """
     if isinstance(inputs, np.ndarray):
         rows = np.random.default_rng(0).permutation(len(inputs))[:most]
-        return rows, _standardised_sums(inputs.reshape(len(inputs), -1))[rows]
+        flat = inputs.reshape(len(inputs), -1)
+        blocks = np.array_split(flat, min(_WIDTH, flat.shape[1]), axis=1)
+        sums = np.column_stack([block.sum(axis=1, dtype=np.float64) for block in blocks])
+        standardised = (sums - sums.mean(axis=0)) / np.maximum(sums.std(axis=0), _TINY)
+        return rows, np.stack([sums[rows], standardised[rows]])
     chosen = sorted(range(len(inputs)), key=lambda row: lottery(0, _tag(inputs, row)))[:most]
-    return np.array(chosen), np.array([_outline(inputs, row) for row in chosen], np.float64)
+    return np.array(chosen), np.array([[_outline(inputs, row) for row in chosen]], np.float64)
 
 
 def sought_in(stored: NDArray[Any], others: NDArray[Any]) -> Codes | None:
-    """For each stored outline, its near copy among ``others`` or -1; ``None`` if that is chance.
+    """For each stored outline, its near copy among ``others`` or -1; ``None`` if that is chance."""
+    views = (_sought_in_view(*pair) for pair in zip(stored, others, strict=False))
+    finds = [found for found in views if found is not None]
+    return max(finds, key=lambda found: (found >= 0).sum(), default=None)
 
-    A copy is much nearer than any other stored outline. It also stands out: on a log scale, it is
-    further from the second nearest row than that is from the twentieth. Among evenly spread rows
-    this happens one time in ten, in any number of dimensions, and four times over hardly ever.
+
+def _sought_in_view(stored: NDArray[Any], others: NDArray[Any]) -> Codes | None:
+    """A copy is much nearer than any other stored outline, and it stands out.
+
+    On a log scale, it is further from the second nearest row than that is from the twentieth. Among
+    evenly spread rows this happens one time in ten, and four times over hardly ever.
     """
-    if not len(stored) or len(others) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
+    if len(others) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
         return None
-    varies = np.ptp(others, axis=0) > 0  # A column that was blanked tells nothing.
-    stored, others, places = stored[:, varies], others[:, varies], [0, 1, _NEIGHBOURS - 1]
+    spread = others.std(axis=0)
+    varies = spread > _TINY  # A column that was blanked tells nothing.
+    stored, others = (each[:, varies] / spread[varies] for each in (stored, others))
+    places = [0, 1, _NEIGHBOURS - 1]
     found, plain = np.full(len(stored), -1), set()
     for row, apart in enumerate(cdist(stored, stored)):
         distances = cdist(stored[[row]], others)[0]
-        if distances.min() > _MUCH_NEARER * apart.min(where=apart > 0, initial=np.inf):
-            continue
-        first, second, last = np.log(np.partition(distances, places)[places] + 1e-12)
-        if second - first > last - second:
+        nearness = distances.min() / apart.min(where=apart > 0, initial=np.inf)
+        first, second, last = np.log(np.partition(distances, places)[places] + _TINY)
+        if nearness < _MUCH_NEARER and second - first > last - second:
             found[row] = distances.argmin()
-        if second - first > 4 * max(last - second, 0.1):
+        if nearness < _PLAINLY_NEARER and second - first > 4 * (last - second):
             plain.add(found[row])
     expected = _CHANCE * len(stored)
     are_many = len(set(found.tolist()) - {-1}) > expected + 4 * np.sqrt(expected)
-    return found if are_many or len(plain) >= _FEWEST_PLAIN else None
-
-
-def _standardised_sums(features: NDArray[Any]) -> NDArray[np.float64]:
-    blocks = np.array_split(features, min(_WIDTH, features.shape[1]), axis=1)
-    sums = np.column_stack([block.sum(axis=1, dtype=np.float64) for block in blocks])
-    spread = sums.std(axis=0)
-    return np.asarray((sums - sums.mean(axis=0)) / np.where(spread > 0, spread, 1))
+    return found if are_many or len(plain - {-1}) >= _FEWEST_PLAIN else None
 
 
 def _tag(examples: Examples, row: int) -> str:

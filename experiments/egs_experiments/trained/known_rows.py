@@ -153,7 +153,7 @@ class _Given:
         rows, outlines = near_copies.outlines(inputs, most)
         distinct = np.unique(keys[rows], return_index=True)[1]
         unknown = distinct[~np.isin(keys[rows[distinct]], stored.keys)]
-        found = near_copies.sought_in(stored.outlines, outlines[unknown])
+        found = near_copies.sought_in(stored.outlines, outlines[:, unknown])
         return None if found is None else np.where(found < 0, -1, rows[unknown][found])
 
     def _same_ids(self, stored: StoredSplits) -> Codes | None:
@@ -237,7 +237,7 @@ def _repeats_answers(model: Trained, dataset: Dataset) -> bool:
         return False
     now = predict.probabilities(model, pooled(dataset).inputs, model.recipe.runtime.device).numpy()
     stored, others = (np.log(each + 1e-30) for each in (np.concatenate(then), now))
-    return near_copies.sought_in(stored[: near_copies.SAMPLED], others) is not None
+    return near_copies.sought_in(stored[None, : near_copies.SAMPLED], others[None]) is not None
 
 
 def _is_scored(dataset: Dataset) -> NDArray[np.bool_]:

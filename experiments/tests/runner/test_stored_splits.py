@@ -67,9 +67,11 @@ def test_edited_data_is_placed_or_refused_and_other_data_is_scored_whole(run, la
     (result,) = run((FEATURES[:200], labels))
     edited, order = (3 * FEATURES[:200] + 0.5).round(2), RANDOM.permutation(200)
     assert counts(egs_experiments.evaluate(result, (edited, labels))) == counts(result)
-    for moved in (order, order[:30], np.repeat(order, 2), np.r_[0:50, 51:100, 50, 100:200]):
+    moves = order, np.repeat(order, 2), np.r_[0:50, 51:100, 50, 100:200]
+    part = FEATURES[order[:30]].round(3), labels[order[:30]]
+    for data in (part, *((edited[moved], labels[moved]) for moved in moves)):
         with pytest.raises(InputError, match="near copies of training rows"):
-            egs_experiments.evaluate(result, (edited[moved], labels[moved]))
+            egs_experiments.evaluate(result, data)
     assert egs_experiments.evaluate(result, {"test": (edited, labels)}).test["count"] == 200
     other = RANDOM.normal(size=(200, 8)), np.sort(labels)  # as many rows of each class
     assert egs_experiments.evaluate(result, other).test["count"] == 200
@@ -141,11 +143,9 @@ def test_near_copies_of_images_and_texts_are_found(kind):
 def test_other_rows_of_the_same_tight_clusters_are_no_near_copies():
     random = np.random.default_rng(0)
     centres = random.normal(size=(30, 20))
-    stored, others = (
-        centres[np.arange(n) % 30] + random.normal(0, 0.05, (n, 20)) for n in (90, 30)
-    )
-    assert near_copies.sought_in(stored, others) is None
-    assert near_copies.sought_in(stored, stored[:30].round(2)) is not None
+    rows = centres[np.arange(120) % 30] + random.normal(0, 0.05, (1, 120, 20))
+    assert near_copies.sought_in(rows[:, :90], rows[:, 90:]) is None
+    assert near_copies.sought_in(rows[:, :90], rows[:, :30].round(2)) is not None
 
 
 def test_a_split_that_the_reader_draws_from_stated_training_rows_is_not_scored(run):
