@@ -6,10 +6,12 @@ FOLDER is what ``repair_data.py`` wrote. By default the tasks that are set aside
 also be one of ``shortcut_tasks.py``, all of which served for design. Runs in ``--out`` are kept.
 
 The floor is the model that was trained, or for frozen features a tuned class-balanced head. The
-ceiling is a head that balances the true groups, with its penalty chosen on one half of the test
-rows for the other half. Answers are the true attributes, of 20, 50 or 100 rows that repair chooses
-or of 100 "random" ones. Of 100 "careless" answers a tenth are wrong and a fifth are "cannot tell",
-and "irrelevant" ones are tosses of a coin.
+ceiling knows every training row's group, and either weighs the groups equally or adjusts the logits
+for them. That choice and its penalty are made on one half of the test rows for the other half.
+
+Answers are the true attributes: of 20, 50 or 100 rows that repair chooses, of 100 "random" ones, or
+of "all". Of 100 "careless" answers a tenth are wrong and a fifth are "cannot tell", and
+"irrelevant" ones are tosses of a coin.
 
 A trained model is repaired twice: on its training rows with the validation rows held out, and
 ("-fresh") on the validation rows alone.
@@ -26,6 +28,7 @@ from unittest import mock
 import numpy as np
 import repair_data
 import shortcut_tasks
+from scipy.stats.contingency import crosstab
 
 from egs.io import files
 from egs_diagnosis import mending
@@ -33,7 +36,7 @@ from egs_diagnosis._repair.logistic import logits_of
 from egs_diagnosis._repair.rows import Rows
 
 FEWEST_TESTED = 30  # rows of a group that counts
-CONDITIONS = ("0", "20", "50", "100", "random", "careless", "irrelevant")
+CONDITIONS = ("0", "20", "50", "100", "random", "all", "careless", "irrelevant")
 
 
 class Split(NamedTuple):
@@ -78,10 +81,15 @@ def load(folder: Path, name: str) -> Iterator[tuple[str, str, Split, Split | Non
 
 def ceiling(rows: Rows, train: Split, test: Split) -> float:
     balanced = replace(rows.plain, emphasis=1 / np.bincount(train.groups)[train.groups])
-    points, head, tried = rows.components.project(test.features), None, []
-    for exponent in np.arange(0, -6, -0.5):
-        head = balanced.fit(10.0**exponent, head, tolerance=1e-3)
-        tried.append(logits_of(head, points).argmax(1))
+    values = np.unique(train.attributes, axis=0, return_inverse=True)[1]
+    counts = crosstab(values, train.labels).count + 0.5
+    adjusted = replace(rows.plain, offsets=np.log(counts / counts.sum(0))[values].astype("f"))
+    points, tried = rows.components.project(test.features), []
+    for problem in (balanced, adjusted):
+        head = None
+        for exponent in np.arange(0, -6, -0.5):
+            head = problem.fit(10.0**exponent, head, tolerance=1e-3)
+            tried.append(logits_of(head, points).argmax(1))
     is_even = np.arange(len(points)) % 2 == 0
     even, odd = (max(tried, key=lambda p: test.worst(p, half)) for half in (is_even, ~is_even))
     return test.worst(np.where(is_even, odd, even))
@@ -103,6 +111,7 @@ def conditions(train: Split, asked: dict[int, Any]) -> dict[str, Callable[[], di
         "20": lambda: {"attributes": dict(list(asked.items())[:20])},
         "50": lambda: {"attributes": dict(list(asked.items())[:50])},
         "random": lambda: {"attributes": dict(zip(drawn, answerer(true)(drawn), strict=True))},
+        "all": lambda: {"attributes": {f"a{k}": column for k, column in enumerate(true.T)}},
         "careless": lambda: {"ask": answerer(np.where(chance > 0.8, -1, wrong))},
         "irrelevant": lambda: {"attributes": {row: chance[row, 0] < 0.5 for row in asked}},
     }
@@ -115,11 +124,8 @@ def measure(train: Split, val: Split | None, test: Split, only: list[str]) -> di
     floor = test.predictions
     if (floor < 0).any():
         floor = (test.features @ weight.T + bias).argmax(1)
-    worst, mended, asked = (
-        {"floor": test.worst(floor), "ceiling": ceiling(rows, train, test)},
-        [],
-        {},
-    )
+    worst = {"floor": test.worst(floor), "ceiling": ceiling(rows, train, test)}
+    mended, asked = [], {}
     for name, options in conditions(train, asked).items():
         if name not in only:
             continue
