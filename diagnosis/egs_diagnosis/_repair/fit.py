@@ -17,17 +17,20 @@ from egs_diagnosis.labels import left_out
 
 # A blurred attribute corrects too little, so more than the whole is tried too.
 _STRENGTHS = (1.0, 1.3, 0.75, 0.5, 0.25)
-_PREFERENCE = 0.1  # for the whole correction, in accuracy for each unit of strength
+# The penalty that suits the plain head may not suit the whole correction.
+_STIFFNESSES = (5.0, 0.2)
+_PREFERENCE = 0.3  # for the whole correction, as a share of the gain for each unit of strength
 
 
 class Trial(NamedTuple):
-    """A share of the correction, and which cross-validated rows its head gets right."""
+    """A share of the correction and of the penalty, and the cross-validated rows that are right."""
 
     strength: float
+    stiffness: float
     correct: Mask
 
     def merit(self, judgement: Judgement) -> tuple[bool, float]:
-        return judgement.is_better, judgement.gain - _PREFERENCE * abs(self.strength - 1)
+        return judgement.is_better, judgement.gain * (1 - _PREFERENCE * abs(self.strength - 1))
 
 
 class Fit:
@@ -56,10 +59,12 @@ class Fit:
         members = [item.members[rows.judged] for item in confirmed]
         self.own_groupings = self._groupings(rows.labels[rows.judged], chances, members)
         self.referee = Referee(rows.plain_correct, rows.owners[rows.judged], self.own_groupings)
-        strengths = _STRENGTHS if shortcut or confirmed else ()
-        self._tried = [Trial(each, rows.cross_validate(self._at(each))) for each in strengths]
+        self._tried = [self._try(strength) for strength in _STRENGTHS if shortcut or confirmed]
+        # Other penalties only refine a sure gain. On small groups, one of them would win by luck.
+        if plan.at_any_cost and not self.referee.lacking and self._judge(self._tried[0]).is_better:
+            self._tried += [self._try(1.0, stiffness) for stiffness in _STIFFNESSES]
         allowed = [t for t in self._tried if plan.at_any_cost or self.referee.is_cheap(t.correct)]
-        self.trials = [*allowed, Trial(0.0, rows.plain_correct)]
+        self.trials = [*allowed, Trial(0.0, 1.0, rows.plain_correct)]
 
     def best(self) -> Head:
         """The correction that beats a plain class-balanced head by most, or else that head."""
@@ -68,7 +73,7 @@ class Fit:
 
     def weights(self, trial: Trial) -> tuple[Reals, Reals]:
         """Fitted to every row."""
-        return self.rows.fit(self._at(trial.strength))
+        return self.rows.fit(self._at(trial.strength), trial.stiffness)
 
     def groupings(self, features: Any, labels: Codes) -> list[Grouping]:
         """Of other rows, if every class is present."""
@@ -110,6 +115,9 @@ class Fit:
             self.referee.compare(trial.correct, places, "plain", held_out=False),
             self._planner.numbers,
         )
+
+    def _try(self, strength: float, stiffness: float = 1.0) -> Trial:
+        return Trial(strength, stiffness, self.rows.cross_validate(self._at(strength), stiffness))
 
     def _at(self, strength: float) -> Problem:
         return self._problem.at(strength) if strength else self.rows.plain

@@ -12,10 +12,9 @@ from scipy import optimize
 
 from egs_diagnosis._arrays import Codes, Reals
 from egs_diagnosis._repair.logistic import FOLDS
-from egs_diagnosis._repair.mixture import Answered, Attribute, Residuals, softmax
+from egs_diagnosis._repair.mixture import SLIPS, Answered, Attribute, Residuals, softmax
 
 _MOST_ANSWERS = 2000  # that are fitted; every answer still counts for its own row
-SLIPS = 0.1  # the share of answers that are taken to be random
 _LEAST_EVIDENCE = 3.0  # nats, or odds of 20 to 1, over knowing only the class
 _RIDGE, _SHARPNESS = 0.3, 6.0
 _FREE_STEPS, _HELD_STEPS = 20, 8

@@ -17,6 +17,7 @@ _WIDTHS = (24, 64, 160)
 _ROWS_PER_COMPONENT = 8
 _SETTLED = 0.1  # rows that change their value in a step
 _RIDGE = 1e-5
+SLIPS = 0.2  # the share of answers that are taken to be random
 
 
 class Attribute(NamedTuple):
@@ -54,7 +55,8 @@ class Residuals:
     ) -> Attribute:
         """Expectation-maximisation from each row's chances, on the first ``width`` components.
 
-        Rows that are ``answered`` keep their values, and together weigh half as much as the rest.
+        Rows that are ``answered`` together weigh half as much as the rest, and keep their values
+        unless their features plainly say otherwise.
         """
         white, labels, weights = self.white[:, :width], self.labels, self.weights
         chances, covariance, centres = guess, np.eye(width), np.zeros((len(self.means), width))
@@ -79,6 +81,9 @@ class Residuals:
             biases = np.log(smoothed(counts)) - distances / 2
             scores = directions.astype("f") @ white[:free].T + biases.T.astype("f")[:, self.labels]
             chances[:, :free] = softmax(scores)
+            if answered is not None:
+                fits = directions @ white[free:].T - distances.T[:, answered.labels] / 2
+                chances[:, free:] = softmax(fits + np.log(with_slips(answered.values)).T)
             if np.abs(counts - previous).max() < _SETTLED:
                 break
             previous = counts
@@ -131,6 +136,12 @@ def class_means(values: Reals, labels: Codes, weights: Reals | None = None) -> R
     shares = weights / np.bincount(labels, weights)[labels]
     means: Reals = sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ values
     return means
+
+
+def with_slips(chances: Reals, slips: float = SLIPS) -> Reals:
+    """The chance of each answer, from that of each true value along the last axis."""
+    blurred: Reals = (1 - slips) * chances + slips / chances.shape[-1]
+    return blurred
 
 
 def smoothed(counts: Reals) -> Reals:

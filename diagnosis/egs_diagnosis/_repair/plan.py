@@ -11,9 +11,9 @@ from egs_diagnosis._arrays import Codes, Mask, Reals
 from egs_diagnosis._repair import guess
 from egs_diagnosis._repair.answers import Answers, Ask, as_codes, choose, put
 from egs_diagnosis._repair.head import Evidence
-from egs_diagnosis._repair.learning import SLIPS, Learner, Learning
+from egs_diagnosis._repair.learning import Learner, Learning
 from egs_diagnosis._repair.logistic import logits_of
-from egs_diagnosis._repair.mixture import Attribute, Residuals
+from egs_diagnosis._repair.mixture import SLIPS, Attribute, Residuals
 from egs_diagnosis._repair.rows import Rows
 from egs_diagnosis._repair.shortcut import Part, Shortcut
 from egs_diagnosis._repair.slices import Judged

@@ -90,17 +90,20 @@ class Rows:
             for item in check_slices(name, given, self._matrix, self._positions, self.classes)
         ]
 
-    def cross_validate(self, problem: Problem) -> Mask:
-        """Which of ``judged`` a head gets right that did not see them."""
-        logits = self._folds.logits(problem.take(self.sample), self._penalty)
+    def cross_validate(self, problem: Problem, stiffness: float) -> Mask:
+        """Which of ``judged`` a head gets right that did not see them.
+
+        Its penalty is ``stiffness`` times the plain head's.
+        """
+        logits = self._folds.logits(problem.take(self.sample), stiffness * self._penalty)
         correct: Mask = logits.argmax(1) == self.labels[self.judged]
         return correct
 
-    def fit(self, problem: Problem) -> tuple[Reals, Reals]:
+    def fit(self, problem: Problem, stiffness: float = 1.0) -> tuple[Reals, Reals]:
         """The weight and the bias, on the features and with an output for each of ``classes``."""
         head = self.plain_head
         if problem is not self.plain:
-            head = problem.fit(self._whole_penalty, head)
+            head = problem.fit(stiffness * self._whole_penalty, head)
         weight = np.zeros((len(self.classes), len(self.components.mean)))
         bias = np.full(len(self.classes), _NEVER)
         lifted = self.components.on_features(head[:, :-1], head[:, -1])

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from egs_diagnosis._arrays import Codes, Reals
-from egs_diagnosis._repair.mixture import Attribute, class_means, smoothed, softmax
+from egs_diagnosis._repair.mixture import Attribute, class_means, smoothed, softmax, with_slips
 
 Matrix = TypeVar("Matrix", Reals, Tensor)
 
@@ -77,7 +77,7 @@ def _scores(part: Part, points: Reals) -> Reals:
     given = part.known >= 0
     said = np.eye(len(part.values))[part.known[given]]
     with np.errstate(divide="ignore"):
-        scores[given] += np.log((1 - part.slips) * said + part.slips / len(part.values))
+        scores[given] += np.log(with_slips(said, part.slips))
     return scores
 
 

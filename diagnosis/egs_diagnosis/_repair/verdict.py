@@ -17,7 +17,7 @@ _DRAWS = 1000
 _MOST_BUCKETS = 2000
 _FEWEST_JUDGED, _FEWEST_TRUSTED = 5, 10  # rows of a group
 # The share of the draws that must agree. A gain needs more, since several heads are tried.
-_SURE_OF_GAIN, _SURE_OF_LOSS, _SURE_OF_COST = 0.975, 0.75, 0.75
+_SURE_OF_GAIN, _SURE_OF_NO_LOSS, _SURE_OF_COST = 0.975, 0.75, 0.75
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,10 @@ class Referee:
             cost = f"{accuracy}, which may cost over {100 * MOST_COST:g} points"
             return Judgement(False, gain, cost)
         for grouping, gains in zip(self._groupings, draws, strict=True):
-            if not grouping.is_coarse and (gains < 0).mean() >= _SURE_OF_LOSS:
-                return Judgement(False, gain, f"{self._change(after, grouping)}, which is worse")
             old, new = grouping.worst(self._before), grouping.worst(after)
+            if not grouping.is_coarse and (gains >= 0).mean() < _SURE_OF_NO_LOSS:
+                told = "worse" if new < old else "no clear gain"
+                return Judgement(False, gain, f"{self._change(after, grouping)}, which is {told}")
             is_sure = (gains > MOST_COST * grouping.is_coarse).mean() >= _SURE_OF_GAIN
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
