@@ -5,7 +5,7 @@ Run it with ``egs verify methods``.
 
 from dataclasses import replace
 
-from egs_theory.ledger import Ledger
+from egs_theory.ledger import Claim, Ledger, Settled
 from egs_theory.method_claims import (
     adam,
     averaging,
@@ -28,11 +28,22 @@ def _about_our_code(part: Ledger) -> Ledger:
     return Ledger(part.title, claims, note=part.note)
 
 
+def _with_few_draws(part: Ledger) -> Ledger:
+    """Each claim ends in a proof or a counterexample, so many draws would only cost time."""
+
+    def lightened(claim: Claim) -> Claim:
+        (check,) = claim.checks
+        assert isinstance(check, Settled)
+        return replace(claim, checks=[replace(check, examples=40)])
+
+    return Ledger(part.title, [lightened(claim) for claim in part.claims], note=part.note)
+
+
 ledger = Ledger(
     "Claims about other methods",
     parts=[
-        *(topic.ledger for topic in _KNOWN_ERRORS),
-        *(_about_our_code(topic.ledger) for topic in _BASELINES),
+        *(_with_few_draws(topic.ledger) for topic in _KNOWN_ERRORS),
+        *(_with_few_draws(_about_our_code(topic.ledger)) for topic in _BASELINES),
     ],
     note=(
         "Each known error is written afresh from the report that is cited for it. A claim about "
