@@ -1,6 +1,6 @@
 """The formulas of ``settle`` against torch, on the samples of torch's own database of operations.
 
-python benchmarks/claim_rules.py [--out FILE] [--sample COUNT] [NAME ...]
+python benchmarks/claim_rules.py [--out FILE] [NAME ...]
 
 Each sample is traced on variables. Its formulas are then evaluated exactly, and must give what
 torch does: on the sample's numbers, at kinks and ties, at infinities and NaN, for gradients, and
@@ -77,9 +77,17 @@ def small_calls(op: Any, dtype: torch.dtype) -> list[Any]:
             call = (sample.input, *sample.args), sample.kwargs
             found += [call] * (elements_in(call) > 0)
     if OPERANDS.get(type(op).__name__) == 1:
-        found = [((first.flatten()[:20], *rest), options) for (first, *rest), options in found]
+        found = [shortened(call) for call in found]
     small = [call for call in found if elements_in(call) <= SMALL]
     return small or sorted((c for c in found if elements_in(c) <= LARGE), key=elements_in)[:1]
+
+
+def shortened(call: Any) -> Any:
+    """An elementwise function needs few elements, unless another argument goes with its shape."""
+    (first, *rest), options = call
+    if tensors_in([rest, options]) or "memory_format" in options:
+        return call
+    return (first.flatten()[:20], *rest), options
 
 
 def samples_of(op: Any, dtype: torch.dtype, pool: list[Any] | None) -> Iterator[Any]:
@@ -179,11 +187,19 @@ def differs(found: Any, expected: Any) -> bool:
     """An element that is ``None`` is one that the formulas leave open, as at a tie."""
     if not isinstance(expected, Tensor | int | float):
         return False
-    expected = torch.as_tensor(expected).detach().double().numpy()
+    expected = torch.as_tensor(expected).detach().clone().double().numpy()
     if found.shape != expected.shape:
         return True
     given = np.not_equal(found, None)  # type: ignore[call-overload]
     return not np.allclose(found[given].astype(float), expected[given], 1e-6, 1e-8, equal_nan=True)
+
+
+def is_accepted(op: Any, call: Any) -> bool:
+    """A sample that reads beyond its own view is spoiled by being copied."""
+    with suppress(RuntimeError):
+        results_of(op, call, False)
+        return True
+    return False
 
 
 def trial(op: Any, name: str) -> Iterator[tuple[str, Any, set[str]]]:
@@ -196,8 +212,9 @@ def trial(op: Any, name: str) -> Iterator[tuple[str, Any, set[str]]]:
         leaves, layout = tree_flatten(call)
         copy = tree_unflatten([v.clone() if isinstance(v, Tensor) else v for v in leaves], layout)
         found = formulas_of(call, dtype, lambda traced: results_of(op, traced, differentiate))
-        if found is None:  # torch is not asked, since some kernels crash on bad numbers.
-            yield "declined", call, set()
+        if found is None:  # torch gets only the sample's own numbers, since others can crash it.
+            if name != "values" or is_accepted(op, copy):
+                yield "declined", call, set()
             continue
         try:
             expected = results_of(op, copy, differentiate)
@@ -208,12 +225,9 @@ def trial(op: Any, name: str) -> Iterator[tuple[str, Any, set[str]]]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, "Operations")
-    parser.add_argument("--sample", type=int, help="Try only this many, chosen with a fixed seed")
-    options = parser.parse_args()
+    options = parser_for(__doc__, "Operations").parse_args()
     warnings.simplefilter("ignore")
     ops = [op for op in database() if op.full_name in options.names or not options.names]
-    ops = random.Random(0).sample(ops, options.sample) if options.sample else ops
     torch.set_default_dtype(torch.float64)
     counts: Counter[str] = Counter()
     partly: list[str] = []

@@ -2,9 +2,11 @@
 
 import os
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -69,11 +71,18 @@ def _first_draws(seed: int) -> tuple[float, float]:
     return random.Random(seed).random(), np.random.RandomState(seed).random()
 
 
+def _names_something(frame: FrameType) -> bool:
+    """Whether a library is making itself an identifier, as scikit-learn does for each fit."""
+    caller = frame.f_back.f_code.co_filename if frame.f_back else ""
+    return frame.f_globals.get("__name__") == "uuid" and caller.startswith(places.LIBRARIES)
+
+
 @contextmanager
 def _entropy_watched(on_draw: Callable[[str | None], None]) -> Iterator[None]:
     def noting(source: Callable[..., Any]) -> Callable[..., Any]:
         def draw(*arguments: Any) -> Any:
-            if not is_importing():  # A library may seed generators of its own as it loads.
+            # A library may seed generators of its own as it loads.
+            if not (is_importing() or _names_something(sys._getframe(1))):
                 on_draw(places.here())
             return source(*arguments)
 

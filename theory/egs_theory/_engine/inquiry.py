@@ -173,7 +173,10 @@ class Inquiry:
                 formula = self._formula_if_small(size, patience) if with_formulas else None
                 if formula is not None and formula.translation.complete:
                     self.hunt.with_formula(formula, share)
-                if formula is None or formula.translation.has_gaps or self.hunt.is_random:
+                has_gaps = formula is None or formula.translation.has_gaps
+                if has_gaps and size is small[0]:
+                    self.hunt.with_mentioned(size, clock)
+                if has_gaps or self.hunt.is_random:
                     self.hunt.with_runs(size, share, clock)
                 else:  # Formulas are tested much faster, but only runs can show them wrong.
                     self.hunt.with_runs(size, share // 5, clock)

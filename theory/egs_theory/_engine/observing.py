@@ -28,7 +28,13 @@ _UFUNCS = {
     **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"},
     **{"greater": "gt", "greater_equal": "ge"},
 }
+# From any other of NumPy's functions, a round number is more likely the work of rounding.
+_OFTEN_EXACT = {
+    *("add", "subtract", "multiply", "divide", "matmul", "square", "sqrt", "negative", "absolute"),
+    *("maximum", "minimum", "clip", "sign", "floor", "ceil", "rint", "trunc", "remainder"),
+}
 _COARSE_TIE = 1e-5
+_is_close = math.isclose
 _FINEST = torch.finfo(torch.float64).eps
 
 
@@ -166,8 +172,8 @@ class Observer(Mode):
             return [self.watched(item) for item in value]
         return _WatchedFloat(value, self) if type(value) in (float, Fraction) else value
 
-    def computed(self, value: Any) -> Any:
-        """A chance to change a new result of NumPy's arithmetic."""
+    def computed(self, value: Any, *, may_be_exact: bool) -> Any:
+        """A chance to change a new result of NumPy's, such as a sum, which ``may_be_exact``."""
         return self.watched(value)
 
     @contextmanager
@@ -184,8 +190,15 @@ class Observer(Mode):
 
             return method
 
+        def is_close(a: Any, b: Any, **tolerances: float) -> bool:
+            plain, sides = _is_close(a, b, **tolerances), np.array([float(a), float(b)])
+            if not _is_on(self):
+                return plain
+            return bool(self.compare("allclose", sides, plain, of_float_tensors=False))
+
         self.widens, self.seed = widens, seed
-        with replaced(Tensor, {n: exit_from_torch(n) for n in ("item", "tolist", "numpy")}), self:
+        exits = {name: exit_from_torch(name) for name in ("item", "tolist", "numpy")}
+        with replaced(Tensor, exits), replaced(math, {"isclose": is_close}), self:
             yield
 
 
@@ -254,8 +267,10 @@ class _WatchedArray(np.ndarray):
         if "out" in options:
             options["out"] = tuple(map(plain, options["out"]))
         result = getattr(ufunc, method)(*map(plain, inputs), **options)
+        if "out" in options:
+            return self.observer.watched(result)
         if ufunc.__name__ not in _UFUNCS or method != "__call__" or options:
-            return (self.observer.watched if "out" in options else self.observer.computed)(result)
+            return self.observer.computed(result, may_be_exact=ufunc.__name__ in _OFTEN_EXACT)
         sides = np.stack(np.broadcast_arrays(*map(plain, inputs))).astype(float)
         name = _UFUNCS[ufunc.__name__]
         return self.observer.compare(name, sides, result, of_float_tensors=False)[()]

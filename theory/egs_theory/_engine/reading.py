@@ -1,5 +1,6 @@
-"""What the code of a function mentions, read from its instructions."""
+"""What the code of a function mentions, read from its instructions or its source."""
 
+import ast
 import dis
 import inspect
 from collections.abc import Iterator
@@ -56,3 +57,28 @@ def _returns_nothing(code: CodeType) -> bool:
         if source is not None and not ("CONST" in source.opname and source.argval is None):
             return False
     return True
+
+
+def definition_of(value: Any) -> ast.FunctionDef | ast.ClassDef | ast.Lambda | None:
+    try:
+        lines, first = inspect.findsource(value)
+        tree = ast.parse("".join(lines))
+    except (OSError, TypeError, SyntaxError):
+        return None
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda) and value.__name__ == "<lambda>":
+            spans = [
+                (line, column) for line, _, column, end in value.__code__.co_positions() if end
+            ]
+            if node.lineno == value.__code__.co_firstlineno and all(
+                s >= (node.lineno, node.col_offset) for s in spans
+            ):
+                found.append(node)
+        elif (
+            isinstance(node, ast.FunctionDef | ast.ClassDef)
+            and node.name == value.__name__
+            and node.lineno > first
+        ):
+            found.append(node)  # type: ignore[arg-type]
+    return min(found, key=lambda node: (node.lineno, -node.col_offset), default=None)

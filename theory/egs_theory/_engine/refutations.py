@@ -25,13 +25,19 @@ _BY_RUNS = (
     "confirmed by running it again with errors added to each operation: the failure repeats, and "
     "is far larger than rounding"
 )
+_BY_NEIGHBOURS = (
+    "confirmed by running it on inputs like this one: the failure repeats, and is far larger than "
+    "rounding"
+)
 
 
 def refutation(found: Refuted, hunt: Hunt, coverage: Coverage, clock: Clock) -> Outcome:
     called, draw, point = found.claim, found.draw, found.point
     at, how = f" at {described(found.size)}" if found.size else "", _BY_RUNS
     remarks = []
-    if point is None:
+    if found.outside_torch:
+        arguments, how = called.arguments(draw), _BY_NEIGHBOURS
+    elif point is None:
         with suppress(OutOfTime):
             draw = _smallest_by_runs(found, clock.share(0.3))
         arguments = called.arguments(draw)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from egs_theory._engine.claim import Claim
+from egs_theory._engine.reading import definition_of
 
 _WORDS = {
     "given": (
@@ -183,7 +184,7 @@ class _Writer:
         return f"_rebuilt({kind}, {fields})"
 
     def _source(self, name: str, value: Any) -> str | None:
-        node = _definition(value)
+        node = definition_of(value)
         if node is None:
             return None
         functions = (
@@ -207,28 +208,3 @@ class _Writer:
         if isinstance(node, ast.Lambda):
             return f"{name} = {ast.unparse(node)}"
         return ast.unparse(node) + f"\n\n\n{name} = {node.name}" * (name != node.name)
-
-
-def _definition(value: Any) -> ast.FunctionDef | ast.ClassDef | ast.Lambda | None:
-    try:
-        lines, first = inspect.findsource(value)
-        tree = ast.parse("".join(lines))
-    except (OSError, TypeError, SyntaxError):
-        return None
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda) and value.__name__ == "<lambda>":
-            spans = [
-                (line, column) for line, _, column, end in value.__code__.co_positions() if end
-            ]
-            if node.lineno == value.__code__.co_firstlineno and all(
-                s >= (node.lineno, node.col_offset) for s in spans
-            ):
-                found.append(node)
-        elif (
-            isinstance(node, ast.FunctionDef | ast.ClassDef)
-            and node.name == value.__name__
-            and node.lineno > first
-        ):
-            found.append(node)  # type: ignore[arg-type]
-    return min(found, key=lambda node: (node.lineno, -node.col_offset), default=None)

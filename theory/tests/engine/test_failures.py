@@ -10,6 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
+from scipy import special
+from sklearn import metrics, preprocessing
 from torch import Tensor, nn
 
 from egs_theory import (
@@ -251,3 +253,33 @@ def test_a_failure_outside_torch_counts_if_it_goes_with_a_tie():
 
     assert quickly(has_a_spread).failed
     assert not settle(mean_is_at_most_the_largest, timeout=600).failed
+
+
+def standardised(x):
+    return preprocessing.StandardScaler().fit_transform(x.numpy()[:, None])
+
+
+OUTSIDE_TORCH = {
+    "a wide gap": (lambda x: metrics.r2_score(x.numpy(), x.flip(0).numpy()) >= 0, "false"),
+    "at a tie": (lambda x: math.isclose(standardised(x).std(), 1), "false"),
+    "a residue": (lambda x: standardised(x).sum() == 0, "clean"),
+    "saturation": (lambda x: (special.logit(special.expit(x.numpy())) == x.numpy()).all(), "clean"),
+    "only far out": (lambda x: float(np.max(x.numpy())) < 50, "failed"),
+}
+
+
+@pytest.mark.parametrize("name", OUTSIDE_TORCH)
+def test_a_failure_outside_torch_refutes_only_where_rounding_cannot_be_the_cause(name):
+    body, expected = OUTSIDE_TORCH[name]
+    body.__annotations__ = {"x": Vector}
+    outcome = settle(body, examples=100, timeout=600, suggest=False)
+    found = "false" if outcome.verdict == "false" else "failed" if outcome.failed else "clean"
+    assert found == expected, outcome
+    assert found != "false" or not body(**outcome.counterexample)
+
+
+def test_the_numbers_in_the_code_are_tried_where_there_are_no_formulas():
+    def has_no_entry(c: Real):
+        return {37.25: -1}.get(c, 1) > 0
+
+    assert quickly(has_no_entry).counterexample == {"c": 37.25}

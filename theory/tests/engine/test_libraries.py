@@ -41,6 +41,9 @@ AT_TWO = {
     "a crop": (lambda x, s, c: x[int(torch.randint(2, ()))] <= x.max(), "true"),
     "gates": (lambda x, s, c: CELL(x[:, None]).abs() < 1, "true"),
     "a setting": (lambda x, s, c: F.softshrink(x, c).abs() <= x.abs(), "true"),
+    "any angle": (lambda x, s, c: s * math.cos(math.pi / 5) < 0.81 * s, "true"),
+    "too small a bound": (lambda x, s, c: s * math.cos(math.pi / 5) < 0.809 * s, "false"),
+    "a quarter turn": (lambda x, s, c: x.atan() / math.pi < 0.5, "true"),
     "an angle": (lambda x, s, c: x * math.cos(math.pi / 3) == x / 2, "true"),
 }
 

@@ -101,7 +101,7 @@ def changed_behind_numpy(x):
 def written_into_numpy(x):
     array = np.zeros(2)
     torch.from_numpy(array).copy_(x)
-    return bool(array[0] != 1234.5)
+    return bool(2 * array[0] != 2469)
 
 
 def copied_with_its_view(x):
@@ -112,7 +112,7 @@ def copied_with_its_view(x):
 
 def in_another_thread(x):
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(lambda: x != 1234.5).result()
+        return pool.submit(lambda: 2 * x != 2469).result()
 
 
 def saved_by_alias(x):
@@ -349,3 +349,15 @@ def test_rounding_does_not_refute_a_drawn_claim():
         return math.log(math.exp(row[0] / 10)) == row[0] / 10
 
     assert quickly(logarithms).verdict == "undecided"
+
+
+def test_fused_attention_is_not_proved_at_infinities():
+    """Its kernel skips the keys that a causal mask hides, while plain operations give NaN."""
+
+    def spoils_every_key(x: Float[Tensor, "1 1 1 2"]):
+        key = torch.ones(1, 1, 2, 2, dtype=x.dtype, requires_grad=True)
+        query = x + math.inf
+        F.scaled_dot_product_attention(query, key, key, is_causal=True).sum().backward()
+        return key.grad.isnan()
+
+    assert settle(spoils_every_key, examples=20, timeout=600, suggest=False).verdict != "true"

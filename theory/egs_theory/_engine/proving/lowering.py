@@ -233,7 +233,14 @@ class Lowering:
                 return self._log(operands[0])
             case "sum" | "top":
                 return self._reduction(op, expression.payload, operands[0])
-        return self._function(op, operands[0])
+        return self._enclosed(self._function(op, operands[0]), expression)
+
+    def _enclosed(self, value: Value, expression: Expr) -> Value:
+        """A constant such as cos(π/5) gets its bounds."""
+        bounds = expression.enclosure and enclosures.rational_bounds(expression.enclosure, 40)
+        for end, side in zip(bounds or (), (POSITIVE, NEGATIVE), strict=False):
+            self.algebra.learn(value.real - Polynomial.of(end), side | NIL)
+        return value
 
     def _reduction(self, op: str, axis: str, body: Value) -> Value:
         raise CannotLowerError
@@ -404,6 +411,9 @@ class Lowering:
             real = real.scaled(1 if name == "cos" else side)
         if name not in ("erf", "atan"):
             return Value(real, ANY_SIGN, value.nan | value.infinite)
+        for side in (1, -1) if name == "atan" else ():
+            room = self.value(ex.PI / 2).real + real.scaled(side)
+            self.facts[self.algebra.stated(room, POSITIVE)] = None
         result = Value(real, value.signs, value.nan)
         for side, reached in ((1, value.up), (-1, value.down)):
             if reached is not FALSE:

@@ -70,6 +70,13 @@ class Drawer:
             drawn[name] = np.asarray(self._in_range(values, parameter, size) + 0.0)
         return drawn
 
+    def filled(self, size: Size, number: float) -> Draw:
+        """Each element is ``number``, if that is in its range."""
+        return {
+            name: np.asarray(self._in_range(np.full(p.shape(size), float(number)), p, size))
+            for name, p in self.parameters.items()
+        }
+
     def nudged(self, draw: Draw, *, keeping_ties: bool = False) -> Draw:
         """A draw close by, at which ties and cancellations are gone, or else only its scale is."""
         scale = self.generator.uniform(0.5, 1) if keeping_ties else None

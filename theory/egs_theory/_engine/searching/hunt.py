@@ -16,6 +16,7 @@ from egs_theory._engine.observing import Observer
 from egs_theory._engine.searching.counterexamples import agrees, replay, underflows
 from egs_theory._engine.searching.draws import Drawer, Recipe
 from egs_theory._engine.searching.formula import Formula
+from egs_theory._engine.searching.outside import with_calls_watched
 from egs_theory._engine.searching.rounding import (
     fails_by_a_residue,
     is_a_close_call,
@@ -32,6 +33,9 @@ _LIGHT, _SPARE_WORK = 200, 6_000
 _SEEDS = 8
 # Rounding spares some of this many inputs close by, if it is all that is wrong.
 _NEIGHBOURS = 32
+# Arithmetic outside torch may cancel in float32, or saturate. It refutes only with this gap between
+# the sides of a comparison, and on inputs of this size at most.
+_WIDE_GAP, _UNSATURATED = 1e-3, 4
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Refuted(BaseException):
         claim: With the types of number in which ``draw`` fails.
         point: The same input, if the failure there is confirmed in exact arithmetic.
         hidden: The claim holds there when it is run, because of rounding.
+        outside_torch: The failure comes from arithmetic to which no errors could be added.
     """
 
     claim: Claim
@@ -51,6 +56,7 @@ class Refuted(BaseException):
     point: Point | None = None
     formula: Formula | None = None
     hidden: bool = False
+    outside_torch: bool = False
 
 
 class Doubt(NamedTuple):
@@ -140,6 +146,15 @@ class Hunt:
             elif not is_mild(draw) and self._extreme_patience:
                 self._extreme_patience -= self.follow_up(self.called, run, draw, size, seed)
 
+    def with_mentioned(self, size: Size, clock: Clock) -> None:
+        """Where there are no formulas to solve, the code's own numbers are the best leads."""
+        for number in self.claim.surroundings.numbers:
+            clock.check()
+            draw = self.drawer.filled(size, number)
+            run = self.called.run(self.called.arguments(draw))
+            if run.status in ("fails", "raises"):
+                self.follow_up(self.called, run, draw, size, 1)
+
     def _count(self, size: Size, recipe: Recipe, draw: Draw) -> None:
         self.drawer.note(recipe, draw)
         if size not in self.tested:
@@ -191,7 +206,7 @@ class Hunt:
         if called.surroundings.impurity:
             may_be_rounding = observer.floats_left and run.status == "fails"
             if is_mild(draw) and may_be_rounding and self._always_fails(called, draw, seed):
-                self._failed_unseen(called, run, draw, seed)
+                self._failed_unseen(called, run, draw, size, seed)
             elif is_mild(draw) and self._persists(called, run, draw, seed, 3):
                 self._note(Doubt(called, draw, "It fails on the input shown.", failed=True))
             return True
@@ -215,22 +230,50 @@ class Hunt:
             self._spare_work -= observer.work
             finding = exactly()
         if standing == "stands" and self._survives_widening(called, draw, seed, observer):
+            is_unseen = observer.floats_left or (called.has_numbers and not run.fails_in_a_tensor)
             if finding == "holds" and outside_torch:
                 sentence = "It fails on the input shown, although its formulas hold there."
                 self._note(Doubt(called, draw, sentence, failed=True, is_final=True))
+            elif is_unseen and self._may_saturate(called, run, draw, seed):
+                self._failed_unseen(called, run, draw, size, seed)
             else:
                 raise Refuted(called, draw, size, seed)
         if standing == "unseen" and finding != "holds":
-            self._failed_unseen(called, run, draw, seed)
+            self._failed_unseen(called, run, draw, size, seed)
         return True
 
-    def _failed_unseen(self, called: Claim, run: Run, draw: Draw, seed: int) -> None:
-        """The input is always shown, but counts as a failure only if others like it fail too."""
+    def _may_saturate(self, called: Claim, run: Run, draw: Draw, seed: int) -> bool:
+        """Outside torch, nothing shows that the sigmoid of all numbers near 40 is rounded to 1."""
+        return self._scaled_down(draw) is not None and self._persists(called, run, draw, seed, 3)
+
+    def _scaled_down(self, draw: Draw) -> Draw | None:
+        """``None`` if its real numbers are small already."""
+        reals = [name for name in draw if self.claim.parameters[name].kind == "real"]
+        large = [name for name in reals if np.abs(draw[name]).max() > _UNSATURATED]
+        halved = draw | {name: np.asarray(draw[name] / 2) for name in large}
+        return (self._scaled_down(halved) or halved) if large else None
+
+    def _failed_unseen(self, called: Claim, run: Run, draw: Draw, size: Size, seed: int) -> None:
+        """It is a failure if others like it fail too, and a refutation if the gap is wide."""
+        watched, seen = with_calls_watched(called), Observer()
+        status = watched.run(watched.arguments(draw), seed=seed, observer=seen).status
+        if status == "raises":
+            watched = called
+        elif status != "fails" or fails_by_a_residue(watched, draw, seed, seen):
+            return
+        is_pure, smaller = not called.surroundings.impurity, self._scaled_down(draw)
+        if smaller is not None and is_pure:
+            again = called.run(called.arguments(smaller), seed=seed)
+            if again.status == "fails":
+                self.follow_up(called, again, smaller, size, seed)
         nearby = ""
-        if self._persists(called, run, draw, seed, _NEIGHBOURS):
+        if self._persists(watched, run, draw, seed, _NEIGHBOURS):
             nearby = " and on all those tried near it"
-        elif self._fails_at_its_ties(called, draw, seed):
+        elif self._fails_at_its_ties(watched, draw, seed):
             nearby = " and on all those tried with the same ties and zeros"
+        can_refute = nearby and is_pure and smaller is None
+        if can_refute and standing_of(watched, draw, seed, self.clock, _WIDE_GAP) == "stands":
+            raise Refuted(called, draw, size, seed, outside_torch=True)
         sentence = (
             f"It fails on the input shown{nearby}, but in arithmetic outside torch, whose rounding "
             "could not be measured."
@@ -242,9 +285,8 @@ class Hunt:
         single = replace(called, setting=called.setting._replace(floats=torch.float32))
         for _ in range(_NEIGHBOURS):
             self.clock.check()
-            scaled = self.drawer.nudged(draw, keeping_ties=True)
-            apart = called.run(called.arguments(self.drawer.nudged(draw)), seed=seed)
-            if apart.status == "fails" or not fails_clearly(called, scaled, seed):
+            scaled, apart = self.drawer.nudged(draw, keeping_ties=True), self.drawer.nudged(draw)
+            if fails_clearly(called, apart, seed) or not fails_clearly(called, scaled, seed):
                 return False
         return single.run(single.arguments(draw), seed=seed).status != "holds"
 

@@ -48,9 +48,13 @@ _SUMS = {
 }
 
 
-def standing_of(claim: Claim, draw: Draw, seed: int, clock: Clock) -> Standing:
+def standing_of(
+    claim: Claim, draw: Draw, seed: int, clock: Clock, residue: float = _RESIDUE
+) -> Standing:
     """The errors are those of float32 at least, so a failure that stands does not shrink with more
     precision, and is not the doing of a constant that was once stored in float32.
+
+    A gap below ``residue`` is always in doubt.
     """
 
     def observed(observer: Observer, values: Draw = draw) -> Run:
@@ -71,7 +75,7 @@ def standing_of(claim: Claim, draw: Draw, seed: int, clock: Clock) -> Standing:
             noisy.append(noise.comparisons)
     outside_torch = first.floats_left or claim.has_numbers
     doubts = [
-        _in_doubt(seen, again, zeros_too=outside_torch)
+        _in_doubt(seen, again, zeros_too=outside_torch) | _is_residue(seen, residue)
         for seen, *again in zip(first.comparisons, *noisy, strict=True)
     ]
     if any(doubt.any() for doubt in doubts):
@@ -130,13 +134,13 @@ def _in_doubt(seen: Comparison, again: list[Comparison], *, zeros_too: bool) -> 
         usual = np.median(spread) if spread.size else 0
         spread = np.where(gap == 0, spread, np.maximum(spread, usual))
         doubt = (np.abs(gap) < _MARGIN * spread) | np.isinf(spread)
-    return np.asarray(doubt | (seen.tied & ((gap != 0) | zeros_too)) | _is_residue(seen))
+    return np.asarray(doubt | (seen.tied & ((gap != 0) | zeros_too)))
 
 
-def _is_residue(seen: Comparison) -> Array:
+def _is_residue(seen: Comparison, residue: float = _RESIDUE) -> Array:
     with np.errstate(all="ignore"):
         gap = np.abs(seen.sides[0] - seen.sides[1])
-    return np.asarray((gap > 0) & (gap < _RESIDUE))
+    return np.asarray((gap > 0) & (gap < residue))
 
 
 def _resolutions(seen: list[Comparison], doubts: list[Array]) -> Iterator[dict[int, Array]]:
@@ -208,11 +212,12 @@ class _Noise(_Answering):
             value *= 1 + float(self._errors(()))
         return super().watched(value)
 
-    def computed(self, value: Any) -> Any:
+    def computed(self, value: Any, *, may_be_exact: bool) -> Any:
         if isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f":
-            errors = np.where(_is_short(np.asarray(value)), 0, self._errors(value.shape))
+            is_exact = may_be_exact & _is_short(np.asarray(value))
+            errors = np.where(is_exact, 0, self._errors(value.shape))
             value = (value * (1 + errors)).astype(value.dtype)
-        return super().computed(value)
+        return self.watched(value)
 
     def before(self, operation: Any, arguments: Any) -> Any:
         """A kernel gives the right answer for arguments close to those that it is given."""

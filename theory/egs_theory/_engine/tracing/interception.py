@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas import functions as fn
 from egs_theory._engine.tracing.exits import Exits, is_scalar, shape_of
-from egs_theory._engine.tracing.operations import COMPARISONS, tensors_in
+from egs_theory._engine.tracing.operations import COMPARISONS, is_float, tensors_in
 from egs_theory._engine.tracing.recorder import Elements
 from egs_theory._engine.tracing.rules.reductions import memberships
 from egs_theory._engine.tracing.scalars import Scalar
@@ -229,6 +229,14 @@ class Interception(TorchFunctionMode):
 
     def _attention(self, func: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         """torch would take the root of the scale as a float, so it is applied here."""
+        given = dict(zip(("query", "key", "value", "attn_mask"), arguments, strict=False)) | options
+        # At infinities the fused kernel differs from these plain operations, but for a mask's −∞.
+        for name in ("query", "key", "value"):
+            self.recorder.require_finite(self.exits.read(given[name]).flat, "attention")
+        mask = given.get("attn_mask")
+        if mask is not None and is_float(mask):
+            below = ex.every(ex.less(value, ex.INFINITY) for value in self.exits.read(mask).flat)
+            self.recorder.limit(below, "attention's mask is +∞ or NaN")
         query = arguments.pop(0) if arguments else options.pop("query")
         scale = options.pop("scale", None)
         if scale is None:

@@ -14,8 +14,7 @@ DECOMPOSED = {
     *("multilabel_margin_loss_forward", "adaptive_max_pool2d", "max_unpool2d", "max_unpool3d"),
     *("grid_sampler_2d", "affine_grid_generator", "col2im", "unfold_backward", "_unsafe_index_put"),
     *("ldexp", "mvlgamma", "adaptive_max_pool3d", "split_with_sizes_copy"),
-    *("_unsafe_masked_index", "_unsafe_masked_index_put_accumulate", "unbind_copy", "index_reduce"),
-    "as_strided_copy",
+    *("_unsafe_masked_index_put_accumulate", "unbind_copy", "as_strided_copy"),
 }
 # These have been held against torch at infinities and NaN. The others need finite numbers.
 AT_INFINITY = {
