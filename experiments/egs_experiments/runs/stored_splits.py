@@ -8,7 +8,6 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -31,7 +30,10 @@ FILE, ALL_FILES = "splits.safetensors", "splits*.safetensors"
 Reader: TypeAlias = Callable[[Mapping[str, Any]], Dataset]  # from the options of [data]
 
 _FORMAT = "egs/splits/1"
-_NONE = partial(np.empty, 0, np.int64)
+
+
+def _none() -> Codes:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,10 @@ class StoredSplits:
     splits: Codes
     subjects: Codes
     encoding: tuple[plain.Input, ...]
-    place: Codes = field(default_factory=_NONE)
-    sampled: Codes = field(default_factory=_NONE)
-    outlines: NDArray[Any] = field(default_factory=_NONE)
-    ids: Codes = field(default_factory=_NONE)
+    place: Codes = field(default_factory=_none)
+    sampled: Codes = field(default_factory=_none)
+    outlines: NDArray[Any] = field(default_factory=_none)
+    ids: Codes = field(default_factory=_none)
     repeats: bool = False
 
     @classmethod
@@ -81,7 +83,7 @@ class StoredSplits:
         inputs = pooled(dataset).inputs
         sampled, outlines = near_copies.outlines(inputs, near_copies.SAMPLED)
         # Models of images and texts are exported with this record, which must then name nobody.
-        ids = id_digests(dataset, record.rows[sampled]) if is_matrix(inputs) else _NONE()
+        ids = id_digests(dataset, record.rows[sampled]) if is_matrix(inputs) else _none()
         repeats = repeat_by_chance(inputs, record.keys)
         return replace(record, sampled=sampled, outlines=outlines, ids=ids, repeats=repeats)
 
