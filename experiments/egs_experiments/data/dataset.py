@@ -111,9 +111,9 @@ class Split:
         whole = self.inputs
         inputs = whole.take(places.tolist()) if isinstance(whole, Examples) else whole[places]
         codes = self.partly_known if self.attributes is None else self.attributes
-        codes, subjects, rows = (
-            None if each is None else each[places] for each in (codes, self.subjects, self.rows)
-        )
+        codes = None if codes is None else codes[places]
+        subjects = None if self.subjects is None else self.subjects[places]
+        rows = None if self.rows is None else self.rows[places]
         if codes is not None and (codes < 0).any():
             return Split(inputs, self.labels[places], None, subjects, rows, codes)
         return Split(inputs, self.labels[places], codes, subjects, rows)

@@ -86,7 +86,8 @@ def _tag(examples: Examples, row: int) -> str:
 def _outline(examples: Examples, row: int) -> Sequence[float]:
     """A tiny grey picture without its mean, or how often each kind of pair of letters occurs."""
     if isinstance(examples, Images):
-        grey = np.ravel(examples.open(row).convert("F").resize(_THUMBNAIL, Image.Resampling.BOX))
+        thumbnail = examples.open(row).convert("F").resize(_THUMBNAIL, Image.Resampling.BOX)
+        grey = np.asarray(thumbnail).ravel()
         return list(grey - grey.mean())
     assert isinstance(examples, Texts)
     letters = [ord(each) for each in examples.text(row).casefold() if each.isalnum()]
