@@ -199,6 +199,10 @@ def test_an_export_knows_its_training_rows(cli, photos, tmp_path):
     assert (export.sizes, export.trained_on) == (run.sizes, ("train",))
     np.testing.assert_allclose(export.rows("val").features, run.rows("val").features, atol=1e-5)
 
+    published = load_file(tmp_path / "export" / "splits.safetensors")
+    telling = {name for name, values in published.items() if values.any()}
+    assert telling == {"keys", "rows", "splits", "encoding"}
+
 
 def test_a_timm_model_shows_its_slice_with_grad_cam(diagnose, colour_model, photos, tmp_path):
     found = diagnose(colour_model, "--data", photos / "table.csv", "--occlusions", 110).json

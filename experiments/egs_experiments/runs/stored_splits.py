@@ -1,7 +1,8 @@
 """The rows that a run used, and the split of each, so that nothing later can move them.
 
 ``splits.safetensors`` has a 64-bit digest of each input, with its split, its label and its row in
-the user's table. An export keeps a copy, and each repair adds one for the rows that it fitted.
+the user's table. An export keeps only the digests and their splits. Each repair adds such a file
+for the rows that it fitted.
 """
 
 import hashlib
@@ -82,7 +83,6 @@ class StoredSplits:
             return record
         inputs = pooled(dataset).inputs
         sampled, outlines = near_copies.outlines(inputs, near_copies.SAMPLED)
-        # Models of images and texts are exported with this record, which must then name nobody.
         ids = id_digests(dataset, record.rows[sampled]) if is_matrix(inputs) else _none()
         repeats = repeat_by_chance(inputs, record.keys)
         return replace(record, sampled=sampled, outlines=outlines, ids=ids, repeats=repeats)
@@ -112,6 +112,11 @@ class StoredSplits:
         files.write_bytes(
             folder / name, safetensors.numpy.save(arrays, {"format_version": _FORMAT})
         )
+
+    def publishable(self) -> Self:
+        """Without labels, subjects, outlines or a path, since an export may be made public."""
+        labels = np.zeros_like(self.labels)
+        return type(self)(self.keys, self.rows, labels, self.splits, _none(), self.encoding)
 
     def restored(self, dataset: Dataset) -> Dataset | None:
         """The same rows in the run's splits, unless those now go against a split or a subject."""
