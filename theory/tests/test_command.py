@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def _cached(ledger, monkeypatch):
-    monkeypatch.setattr(claims.ledger, "verify", lambda *ids, timeout: ledger)
+    monkeypatch.setattr(claims.ledger, "verify", lambda *ids, **options: ledger)
 
 
 @pytest.mark.usefixtures("_cached")
