@@ -123,7 +123,7 @@ def _verdict(verdict: str) -> Text:
 
 
 def _print_finding(finding: Finding) -> None:
-    status = Text(f"[{finding.method}: {finding.status}] ", "dim")
+    status = Text(f"[{finding.method}: {finding.outcome}] ", "dim")
     console.print(Padding(status + Text(finding.title, "not dim"), (0, 0, 0, 2), expand=False))
     rows = [(line.lead, line.text) for line in finding.formula]
     rows += [*finding.notes, ("result", finding.detail)]

@@ -2,6 +2,8 @@
 
 import json
 import math
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 import torch
 from scipy import integrate, stats
 
-from egs_theory import Ledger, measure
+from egs_theory import ClaimError, Ledger, Real, measure, settle
 from egs_theory._measuring import sequences
 
 pytest_plugins = ["pytester"]
@@ -134,6 +136,10 @@ def test_too_few_seeds_are_warned_of_before_any_is_run():
         (lambda seed: "0.1", {}, "one number"),
         (lambda seed: np.ones(2), {}, "one number"),
         (lambda seeds: 0.5, {"batch": 4}, "1 for 4 seeds"),
+        (lambda seeds: dict.fromkeys(seeds, -1.0), {"batch": 4}, "in the order of the seeds"),
+        (lambda seed: seed % 2 == 0, {}, "above=0.5"),
+        (lambda seed: torch.tensor(seed) % 2 == 0, {"below": 1}, "above=0.5"),
+        (lambda seed: np.ma.masked_invalid([math.nan]).mean(), {}, "seed 0 is nan"),
         (lambda seed: 2, {"bounds": (0, 1)}, "outside the bounds"),
         (float, {"bounds": (1, 0)}, "lower first"),
         (float, {"bounds": 1}, "two finite"),
@@ -148,6 +154,46 @@ def test_too_few_seeds_are_warned_of_before_any_is_run():
 def test_bad_input_is_named(effect, options, words):
     with pytest.raises(ValueError, match=words):
         measure(effect, **options)
+
+
+def test_wins_can_be_held_against_a_share():
+    assert measure(lambda seed: seed % 10 > 0, above=Fraction(1, 2))
+
+
+def test_rounding_does_not_put_an_effect_outside_its_bounds():
+    assert max(measure(lambda seed: (0.8 - 0.7) * (seed % 2), bounds=(0, 0.1)).effects) == 0.1
+
+
+def test_the_reason_has_the_digits_that_show_the_verdict():
+    reason = measure(noisy(0.9503, 0.0001), above=0.95).reason
+    assert reason.endswith("it is 0.9503, with a 95% interval of 0.9501 to 0.9505.")
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, KeyboardInterrupt])
+def test_an_effect_that_raises_half_way_leaves_the_finished_seeds(kind):
+    def effect(seed):
+        if seed == 12:
+            raise kind
+        return seed / 4
+
+    with pytest.raises(kind) as raised:
+        measure(effect, first_seed=10)
+    assert raised.value.__notes__ == ["The seeds before 12 gave {10: 2.5, 11: 2.75}."]
+
+
+def test_settle_does_not_prove_what_was_measured():
+    earlier = measure(noisy(5))
+
+    def asserted():
+        assert measure(noisy(5))
+
+    def compared(x: Real):
+        return measure(noisy(5)).mean + x * x > 0
+
+    for claim in asserted, compared, lambda: bool(earlier):
+        with pytest.raises(ClaimError, match=r"@ledger\.measure"):
+            settle(claim)
+    assert earlier
 
 
 CLAIMS = '''
@@ -175,7 +221,10 @@ def test_egs_verify_shows_measured_claims_and_calls_none_proved(egs_verify):
     assert "98.3333% interval" in text
     stored = Path("egs-out/verify/mine/claims.json").read_text()
     assert json.loads(stored)["claims"][0]["checks"][0]["measurement"]["seeds"] == 15
-    assert not any("proved" in each for each in (out, stored, egs_verify("mine.py", "E1")[1]))
+    page = Path("egs-out/verify/mine/report.html").read_text()
+    shown = out, page, egs_verify("mine.py", "E1")[1]
+    assert not any("proved" in each for each in (stored, *shown))
+    assert not any("holds" in each for each in shown)
 
 
 def test_pytest_runs_measured_claims(pytester):
@@ -200,7 +249,18 @@ def test_a_measured_claim_cannot_expect_a_proof_or_hide_a_nan():
     with pytest.raises(ValueError, match="supported"):
         ledger.measure("E", source="§1", expect="true")
     ledger.measure("E", source="§1", expect="undecided", statement="E.")(lambda seed: math.nan)
-    ledger.measure("F", source="§1", expect="undecided", statement="F.")(lambda seed: 1 / seed)
-    nan, raised = ledger.verify().unexpected
+    ledger.measure("F", source="§1", expect="undecided", statement="F.")(lambda s: 1 / (1 - s))
+    report = ledger.verify()
+    nan, raised = report.unexpected
     assert "seed 0 is nan" in nan.surprise
-    assert raised.surprise.endswith("test_measure.py)")
+    assert raised.surprise.endswith("test_measure.py) The seeds before 1 gave {0: 1.0}.")
+    assert str(report.headline).startswith("Of 2 measured claims, 2 are undecided.")
+
+
+def test_a_partial_function_is_stated_by_the_function_s_own_docstring():
+    def gains(seed, mean):
+        """It gains."""
+
+    ledger = Ledger("A")
+    ledger.measure("E", source="§1", expect="supported")(partial(gains, mean=1))
+    assert ledger.claims[0].statement == "It gains."

@@ -6,7 +6,14 @@ confirms one. A proof (``proving``) counts once the formulas have been held agai
 ``inquiry`` puts these in order.
 """
 
-from egs_theory._engine.conditions import ClaimError, Condition, given, implies, where
+from egs_theory._engine.conditions import (
+    ClaimError,
+    Condition,
+    given,
+    implies,
+    is_inside_a_claim,
+    where,
+)
 from egs_theory._engine.invariants import Invariant
 from egs_theory._engine.outcome import Coverage, Outcome
 from egs_theory._engine.parameters import Below, Bit, Count, NonNegative, Positive, Rate, Real, Unit
@@ -30,6 +37,7 @@ __all__ = [
     "Unit",
     "given",
     "implies",
+    "is_inside_a_claim",
     "settle",
     "where",
 ]

@@ -25,6 +25,11 @@ class ClaimError(TypeError, ValueError):
     """The claim cannot be settled as it is written. The message says why."""
 
 
+def is_inside_a_claim() -> bool:
+    """Whether the caller runs as part of a claim that is being settled."""
+    return _stated.get() is not None
+
+
 class Symbolic:
     """A condition that is only being written down. :func:`where` and :func:`implies` ask it how."""
 

@@ -4,13 +4,14 @@ import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from egs.io import InputError
+from egs_theory._engine import ClaimError, is_inside_a_claim
 from egs_theory._measuring import sequences
 from egs_theory._measuring.sequences import UNBOUNDED, Values
 
@@ -47,6 +48,7 @@ class Measurement:
     effects: tuple[float, ...] = field(repr=False)
 
     def __bool__(self) -> bool:
+        _require_no_proof()
         return self.verdict == "supported"
 
     def __str__(self) -> str:
@@ -137,6 +139,7 @@ class Experiment:
                 )
 
     def run(self, error_rate: float) -> Measurement:
+        _require_no_proof()
         require_error_rate(error_rate)
         if self.bounds is None and self.max_seeds < (needed := _seeds_needed(error_rate)):
             message = f"max_seeds={self.max_seeds} can give no verdict. It takes {needed} or more."
@@ -144,18 +147,25 @@ class Experiment:
         seeds = range(self.first_seed, self.first_seed + self.max_seeds)
         values, step = np.empty(0), self.batch or 1
         for start in range(0, len(seeds), step):
-            values = np.append(values, self._effects(list(seeds[start : start + step])))
+            try:
+                values = np.append(values, self._effects(list(seeds[start : start + step])))
+            except BaseException as error:
+                if start:  # They may have taken hours, so Ctrl-C shows them too.
+                    finished = dict(zip(seeds, values.tolist(), strict=False))
+                    error.add_note(f"The seeds before {seeds[start]} gave {finished}.")
+                raise
             interval, obstacle = self._interval(values, error_rate)
             verdict = self._verdict(*interval)
             if verdict != "undecided":
                 break
+        form = _telling_apart(values.mean(), *interval, *self._claimed)
         reason = f"The claim is that the mean effect is {self._claim}. Over {len(values)} seeds "
-        reason += f"it is {values.mean():.3g}"
+        reason += f"it is {values.mean():{form}}"
         if obstacle:
             reason += f". {obstacle}"
         else:
-            low, high = interval
-            reason += f", with a {100 * (1 - error_rate):.6g}% interval of {low:.3g} to {high:.3g}."
+            ends = " to ".join(format(end, form) for end in interval)
+            reason += f", with a {100 * (1 - error_rate):.6g}% interval of {ends}."
         if self.is_constant(values):
             reason += f" {_CONSTANT}"
         effects = tuple(values.tolist())
@@ -167,14 +177,17 @@ class Experiment:
     def _claimed(self) -> tuple[float, float]:
         """The range in which the claim puts the mean."""
         if self.within is not None:
-            return -self.within, self.within
-        return (self.above or 0, math.inf) if self.below is None else (-math.inf, self.below)
+            return -float(self.within), float(self.within)
+        if self.below is not None:
+            return -math.inf, float(self.below)
+        return float(self.above or 0), math.inf
 
     @property
     def _claim(self) -> str:
+        least, most = self._claimed
         if self.within is not None:
-            return f"within ±{self.within:g}"
-        return f"above {self.above or 0:g}" if self.below is None else f"below {self.below:g}"
+            return f"within ±{most:g}"
+        return f"above {least:g}" if self.below is None else f"below {most:g}"
 
     def _verdict(self, low: float, high: float) -> Verdict:
         least, most = self._claimed
@@ -203,7 +216,7 @@ class Experiment:
 
     def _distances(self, values: Values) -> Values:
         """From the threshold, or from zero if the claim is about a margin."""
-        return np.abs(values - (self.above or self.below or 0))
+        return np.abs(values - float(self.above or self.below or 0))
 
     def is_constant(self, values: Values) -> bool:
         return len(values) > 1 and bool(np.ptp(values) <= _ROUNDING * self._distances(values).max())
@@ -212,6 +225,11 @@ class Experiment:
         if self.batch is None:
             return [self._number(self.effect(seeds[0]), seeds[0])]
         returned = self.effect(list(seeds))
+        if isinstance(returned, Mapping):
+            raise InputError(
+                "With batch, the effect must return a list in the order of the seeds, but it "
+                f"returned {returned!r:.80}."
+            )
         results = list(returned) if np.iterable(returned) else [returned]
         if len(results) != len(seeds):
             raise InputError(
@@ -229,20 +247,46 @@ class Experiment:
                 f"The effect must return one number for a seed, but for seed {seed} it returned "
                 f"{result!r:.80}."
             )
-        number = float(value)
+        if isinstance(value, bool) and not any(0 < end < 1 for end in self._claimed):
+            raise InputError(
+                f"The effect of seed {seed} is {value}, so its mean is a share of the seeds, and "
+                f'"{self._claim}" says nothing of that. Return the difference, or give a share, '
+                "as in above=0.5."
+            )
+        number = math.nan if np.ma.is_masked(result) else float(value)
         if not math.isfinite(number):
             raise InputError(
                 f"The effect of seed {seed} is {number}. Leaving that seed out would bias the "
                 "verdict, so mend the run, or give a failed run a score."
             )
-        if self.bounds is not None and not self.bounds[0] <= number <= self.bounds[1]:
+        if self.bounds is None:
+            return number
+        least, most = map(float, self.bounds)
+        inside = min(max(number, least), most)
+        if abs(number - inside) > _ROUNDING * (most - least):
             raise InputError(f"The effect of seed {seed} is {number}, outside the bounds.")
-        return number
+        return inside
 
 
 def require_error_rate(error_rate: float) -> None:
     if not _is_finite(error_rate) or not 0 < error_rate <= 0.5:
         raise InputError(f"error_rate must be above 0 and at most 0.5, but got {error_rate!r}.")
+
+
+def _require_no_proof() -> None:
+    """To ``settle`` a measurement is a constant, so it would call a supported claim proved."""
+    if is_inside_a_claim():
+        raise ClaimError(
+            "A claim that rests on measure cannot be proved. Call measure outside settle, or enter "
+            "the effect with @ledger.measure in place of @ledger.claim."
+        )
+
+
+def _telling_apart(*figures: float) -> str:
+    """The shortest format, of three digits or more, in which different figures look different."""
+    forms = (f".{digits}g" for digits in range(3, 8))
+    distinct = set(figures)
+    return next((f for f in forms if len({format(x, f) for x in distinct}) == len(distinct)), ".3g")
 
 
 def _seeds_needed(error_rate: float) -> int:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias
 
 from egs.io.code import describe_error
@@ -55,6 +56,12 @@ class Finding:
     failed: bool = False  # A run failed, whatever the status.
     measurement: dict[str, Any] | None = None  # An experiment's mean, interval and seeds.
 
+    @property
+    def outcome(self) -> str:
+        """The status for a reader. What an experiment finds is never said to hold or fail."""
+        words = {"holds": "supported", "fails": "contradicted"} if self.measurement else {}
+        return words.get(self.status, self.status)
+
 
 class Check(Protocol):
     """Anything that can be run within ``timeout`` seconds, and then holds, fails or neither."""
@@ -79,4 +86,6 @@ def strength_of(findings: Iterable[Finding]) -> str | None:
 
 def title_of(function: Callable[..., Any]) -> str:
     """A function's docstring, on one line."""
+    if isinstance(function, partial) and "__doc__" not in vars(function):
+        return title_of(function.func)
     return " ".join((inspect.getdoc(function) or "").split())

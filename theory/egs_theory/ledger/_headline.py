@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from egs_theory.ledger._findings import MEASURED
 from egs_theory.ledger._result import Result
 
 # Each in the singular and the plural.
@@ -44,9 +45,9 @@ class Headline:
         groups: dict[str, dict[str, list[str]]] = defaultdict(dict)
         # An original comes before its repeats, so that it leads its group.
         for result in sorted(results, key=lambda result: result.same_as is not None):
-            if result.measurement and result.verdict in _MEASURED:
+            if result.verdict in _MEASURED and any(f.strength == MEASURED for f in result.checks):
                 self.measured[result.verdict] += 1
-                self.error_rate += result.measurement["error_rate"]
+                self.error_rate += result.measurement["error_rate"] if result.measurement else 0
                 continue
             if reason := _why_apart(result):
                 self.apart[reason] += 1

@@ -29,7 +29,8 @@ class Measured:
         try:
             found = replace(self.experiment, effect=self._effect).run(self.error_rate)
         except InputError as error:
-            return Finding(RAISED, self.title, "undecided", str(error))
+            detail = " ".join([str(error), *getattr(error, "__notes__", [])])
+            return Finding(RAISED, self.title, "undecided", detail, MEASURED)
         return Finding(
             "measure",
             self.title,

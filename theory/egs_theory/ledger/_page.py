@@ -22,11 +22,12 @@ def html_report(ledger: Report) -> str:
         """Only the ledger's own symbols get subscripts, so a name like step_size stays as it is."""
         return Markup(re.sub(r"\w+_\w+", subscript, str(escape(text))))
 
+    used = {finding.strength for result in ledger for finding in result.findings}
     return pages.render(
         "egs_theory.ledger",
         "report.html",
         filters={"prose": prose},
         report=ledger,
         verdicts=VERDICTS,
-        strengths=STRENGTHS,
+        strengths={name: meaning for name, meaning in STRENGTHS.items() if name in used},
     )
