@@ -55,6 +55,8 @@ DISTRIBUTIONS = {
         "1 in 30 is large": stats.bernoulli(1 / 30),
         "mostly zero, five values": table({-2: 0.05, -1: 0.1, 0: 0.77, 1: 0.05, 5: 0.03}),
     },
+    # These were among the worst of sixteen further kinds.
+    "hard": {"log-normal, σ = 1.5": stats.lognorm(1.5), "1 run in 10 fails": rare_failure(0.1)},
     # No method can tell these from a real effect in 25 seeds, unless it is given bounds.
     "limit": {"1 run in 20 fails": rare_failure(0.05)},
 }
@@ -68,7 +70,7 @@ def t_test(effects: Any) -> str:
     return "supported" if three.mean() > 0 else "contradicted"
 
 
-def score(distribution: Any, trials: int) -> dict[str, Any]:
+def score(distribution: Any, trials: int, *, with_bounds: bool) -> dict[str, Any]:
     random, shape = np.random.default_rng(1), (2, trials, MAX_SEEDS)
     if isinstance(distribution, stats.Mixture):
         draws, spread = distribution.sample(shape, rng=random), distribution.standard_deviation()
@@ -94,7 +96,7 @@ def score(distribution: Any, trials: int) -> dict[str, Any]:
         "t_test_wrong": share(t_test, null, *decided),
         "t_test_found": share(t_test, moved, "supported"),
     }
-    if isinstance(distribution, stats.Mixture):
+    if with_bounds:
         bounds = tuple((end - mean) / spread for end in distribution.support())
         scores["wrong_with_bounds"] = share(
             lambda row: measured(row, bounds=bounds).verdict, null, *decided
@@ -111,7 +113,7 @@ def main() -> None:
         results[group] = {}
         for name, distribution in distributions.items():
             with warnings.catch_warnings(action="ignore"):  # Discrete effects may not vary.
-                results[group][name] = score(distribution, trials)
+                results[group][name] = score(distribution, trials, with_bounds=group == "limit")
             print(name, results[group][name], flush=True)
     RESULT.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
 

@@ -34,6 +34,7 @@ def measure() -> Rows:
     for label, cases in {
         "Nine kinds: skewed, discrete, heavy-tailed": list(others.values()),
         "Constant, but for 1 seed in 30": [rare],
+        "Very skewed, or 1 run in 10 fails badly": list(result["hard"].values()),
         "1 run in 20 fails badly": list(result["limit"].values()),
     }.items():
         wrong, found = (
