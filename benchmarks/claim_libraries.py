@@ -1,11 +1,12 @@
-"""Claims about the code of published libraries, as their users would state them.
+"""One hundred claims about timm, transformers, torchvision, torch and two libraries of metrics.
 
-They are model-written and model-labelled, without sight of the engine's source.
+The claims are model-written and model-labelled, without sight of the engine's source.
 """
 
-# timm does not mark what it exports.
-# mypy: disable-error-code="attr-defined, no-untyped-call"
+# mypy: disable-error-code="import-untyped, no-untyped-call, attr-defined, arg-type"
 
+import math
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import timm.layers
@@ -13,614 +14,675 @@ import timm.loss
 import timm.optim
 import timm.utils
 import torch
-import torch.nn.functional as F
-import torchvision.transforms.functional as TF
-import transformers
-from claim_corpus import Scalar, Vector, gradient, known, stepped
-from jaxtyping import Float, Int
-from sklearn import metrics, preprocessing
+from claim_corpus import Mask, Scalar, Vector, gradient, known, stepped
+from jaxtyping import Bool, Float, Int
+from sklearn import metrics as sklearn_metrics
+from sklearn import preprocessing
 from timm.data.mixup import mixup_target
 from timm.layers.grn import GlobalResponseNorm
 from torch import Tensor, distributions, nn, optim
-from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
+from torch.nn import functional
+from torchmetrics import functional as metrics
 from torchvision import ops
-from transformers.activations import ACT2FN
+from torchvision.transforms.v2 import functional as images
+from transformers import activations
+from transformers.generation import logits_process
 from transformers.loss.loss_for_object_detection import dice_loss
 from transformers.loss.loss_utils import ForCausalLMLoss
-from transformers.models.bart.modeling_bart import shift_tokens_right
 from transformers.models.clip.modeling_clip import image_text_contrastive_loss
+from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama import modeling_llama as llama
 from transformers.models.t5.modeling_t5 import T5LayerNorm
+from transformers.optimization import get_linear_schedule_with_warmup
 from transformers.trainer_pt_utils import LabelSmoother
 
-from egs_theory import Below, Positive, Rate, Real, Unit, given, implies
+# isort: split
+from egs_theory import Below, Positive, Rate, Unit, given, implies
 
-Pair = Float[Tensor, "2"]
-Scales = Annotated[Vector, Positive]
-Logits = Float[Tensor, "2 3"]
-Labels = Annotated[Int[Tensor, "2"], Below(3)]
-Scores = Float[Tensor, "1 3"]
-Tokens = Annotated[Int[Tensor, "1 2"], Below(3)]
-Sequence = Float[Tensor, "1 3 2"]
+Logits = Float[Tensor, "B C"]
+Classes = Int[Tensor, "B"]
+Labels = Annotated[Classes, Below("C")]
+Padding = Bool[Tensor, "B"]
+PerClass = Float[Tensor, "C"]
+Scores = Float[Tensor, "1 C"]
+Rows = Float[Tensor, "2 2"]
 Maps = Float[Tensor, "1 2 2 2"]
-Image = Annotated[Float[Tensor, "3 2 2"], Unit]
+Heads = Float[Tensor, "1 1 2 2"]
 Box = Float[Tensor, "1 4"]
-Classes = Annotated[Int[Tensor, "3"], Below(2)]
+Picture = Annotated[Float[Tensor, "3 1 2"], Unit]
+Scale = Annotated[Scalar, Positive]
 
-torch.manual_seed(0)
-MLP = timm.layers.Mlp(2, 4).double().eval()
-SQUEEZE = timm.layers.SqueezeExcite(2, rd_channels=1).double().eval()
-PATCHES = timm.layers.PatchEmbed(2, 1, in_chans=2, embed_dim=2).double().eval()
-ATTENTION = nn.MultiheadAttention(2, 1, batch_first=True).double().eval()
-GRU = nn.GRU(2, 2, batch_first=True).double().eval()
-CELL = nn.LSTMCell(2, 2).double().eval()
-CIRCULAR = nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular").double()
-PADDED = nn.Conv1d(1, 1, 3, padding=1).double()
-SMALL: dict[str, Any] = {
-    "vocab_size": 8,
-    "hidden_size": 8,
-    "intermediate_size": 8,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-}
-BERT = transformers.BertModel(transformers.BertConfig(**SMALL)).double().eval()
-LLAMA_MLP = llama.LlamaMLP(transformers.LlamaConfig(**SMALL)).double().eval()
-PROMPT: Any = torch.tensor([[0]])
-
-
-def has_area(box: Tensor) -> Tensor:
-    return box[:, 2:] > box[:, :2]
+NO_PROMPT = torch.zeros(1, 1, dtype=torch.int64)
 
 
 # timm
 
 
-@known("true")
-def timm_smoothing_is_torchs(z: Logits, y: Labels) -> Any:
-    loss = timm.loss.LabelSmoothingCrossEntropy(0.1)
-    return loss(z, y) == F.cross_entropy(z, y, label_smoothing=0.1)
+@known("true", B=2, C=3)
+def timm_label_smoothing_equals_that_of_torch(x: Logits, y: Labels) -> Any:
+    expected = functional.cross_entropy(x, y, label_smoothing=0.1)
+    return timm.loss.LabelSmoothingCrossEntropy(0.1)(x, y) == expected
+
+
+@known("false", B=1, C=3)
+def timm_label_smoothing_never_lowers_the_loss(x: Logits, y: Labels) -> Any:
+    return timm.loss.LabelSmoothingCrossEntropy(0.1)(x, y) >= functional.cross_entropy(x, y)
 
 
 @known("true")
-def timm_soft_target_loss_is_not_negative(z: Logits, target: Annotated[Logits, Unit]) -> Any:
-    return timm.loss.SoftTargetCrossEntropy()(z, target) >= 0
+def timm_soft_target_loss_is_not_negative(x: Logits, target: Annotated[Logits, Unit]) -> Any:
+    return timm.loss.SoftTargetCrossEntropy()(x, target) >= 0
 
 
-@known("false")
-def timm_binary_loss_is_torchs_by_default(z: Logits, y: Labels) -> Any:
-    plain = F.binary_cross_entropy_with_logits(z, F.one_hot(y, 3).to(z.dtype))
-    return timm.loss.BinaryCrossEntropy()(z, y) == plain
+@known("false", B=1, C=2)
+def timm_binary_cross_entropy_ignores_a_shift_of_the_logits(x: Logits, y: Labels, c: Scalar) -> Any:
+    loss = timm.loss.BinaryCrossEntropy()
+    return loss(x + c, y) == loss(x, y)
 
 
-@known("true")
-def timm_mixup_targets_sum_to_one(y: Labels, lam: Unit) -> Any:
-    return mixup_target(y, 4, lam, smoothing=0.5).sum(-1) == 1
-
-
-@known("false")
-def timm_mixup_keeps_the_top_class(y: Labels, lam: Unit) -> Any:
-    return mixup_target(y, 3, lam).argmax(-1) == y
+@known("true", B=2, C=4)
+def timm_mixup_targets_sum_to_one(y: Labels, x: Logits, lam: Unit) -> Any:
+    return mixup_target(y, x.shape[1], lam=lam, smoothing=0.1).sum(-1) == 1
 
 
 @known("true")
-def timm_hard_swish_is_torchs(x: Vector) -> Any:
-    return timm.layers.hard_swish(x) == F.hardswish(x)
-
-
-@known("false")
-def timm_hard_mish_is_monotone(x: Vector, y: Vector) -> Any:
-    return implies(x <= y, timm.layers.hard_mish(x) <= timm.layers.hard_mish(y))
+def timm_drop_path_drops_or_doubles_whole_samples(x: Rows) -> Any:
+    out = timm.layers.drop_path(x, 0.5, training=True)
+    return (out == 0).all(1) | (out == 2 * x).all(1)
 
 
 @known("true")
-def timm_drop_path_drops_or_rescales(x: Logits) -> Any:
-    dropped = timm.layers.drop_path(x, 0.5, training=True)
-    return (dropped == 0) | (dropped == 2 * x)
-
-
-@known("false")
-def timm_new_drop_path_is_the_identity(x: Logits) -> Any:
-    return timm.layers.DropPath(0.5)(x) == x
+def timm_global_response_norm_starts_as_the_identity(x: Maps) -> Any:
+    return GlobalResponseNorm(2).to(x.dtype)(x) == x
 
 
 @known("true")
-def timm_layer_norm_centres_channels(x: Maps) -> Any:
-    return timm.layers.LayerNorm2d(2).double()(x).sum(1) == 0
-
-
-@known("true")
-def timm_new_response_norm_is_the_identity(x: Maps) -> Any:
-    return GlobalResponseNorm(2).double()(x) == x
+def timm_layer_norm_2d_centres_the_channels_of_each_pixel(x: Maps) -> Any:
+    return timm.layers.LayerNorm2d(2).to(x.dtype)(x).sum(1) == 0
 
 
 @known("true")
 def timm_squeeze_excite_never_amplifies(x: Maps) -> Any:
-    return SQUEEZE(x).abs() <= x.abs()
+    return timm.layers.SEModule(2, rd_channels=1).to(x.dtype)(x).abs() <= x.abs()
 
 
 @known("true")
-def timm_mlp_treats_tokens_alike(x: Sequence) -> Any:
-    return MLP(x.flip(1)) == MLP(x).flip(1)
+def timm_avgmax_pool_lies_between_the_mean_and_the_maximum(x: Maps) -> Any:
+    pooled = timm.layers.SelectAdaptivePool2d(pool_type="avgmax", flatten=True)(x)
+    return pooled >= x.mean((2, 3)), pooled <= x.amax((2, 3))
 
 
 @known("false")
-def timm_patch_embedding_is_linear(x: Maps) -> Any:
-    return PATCHES(2 * x) == 2 * PATCHES(x)
+def timm_hard_mish_is_monotone(x: Scalar, y: Scalar) -> Any:
+    return given(x <= y).then(timm.layers.hard_mish(x) <= timm.layers.hard_mish(y))
 
 
 @known("false")
-def timm_avgmax_pooling_is_at_most_the_mean(x: Maps) -> Any:
-    pool = timm.layers.SelectAdaptivePool2d(pool_type="avgmax", flatten=True)
-    return pool(x) <= x.mean((2, 3))
+def timm_blur_pool_commutes_with_a_flip(x: Float[Tensor, "1 1 4 4"]) -> Any:
+    pool = timm.layers.BlurPool2d(1).to(x.dtype)
+    return pool(x.flip(-1)) == pool(x).flip(-1)
 
 
 @known("true")
-def timm_top_two_accuracy_is_at_least_top_one(z: Logits, y: Labels) -> Any:
-    first, second = timm.utils.accuracy(z, y, topk=(1, 2))
-    return second >= first
+def timm_space_to_depth_keeps_the_energy(x: Float[Tensor, "1 1 4 4"]) -> Any:
+    return timm.layers.SpaceToDepth()(x).square().sum() == x.square().sum()
 
 
 @known("true")
-def timm_lion_moves_at_most_its_rate(w: Pair, g: Pair) -> Any:
-    return (stepped(timm.optim.Lion, w, g, lr=0.1) - w).abs() <= 0.1
+def timm_lion_moves_a_weight_by_at_most_the_rate(w: Vector, g: Vector, h: Vector) -> Any:
+    return (stepped(timm.optim.Lion, w, g, h, lr=0.1) - w).abs() <= 0.2
 
 
-@known("false")
-def timm_adaptive_clipping_is_relative_to_the_weight(w: Pair, g: Pair) -> Any:
+@known("false", N=1)
+def timm_lion_always_steps_against_the_latest_gradient(w: Vector, g: Vector, h: Vector) -> Any:
+    move = stepped(timm.optim.Lion, w, g, h, lr=0.1) - stepped(timm.optim.Lion, w, g, lr=0.1)
+    return move * h <= 0
+
+
+@known("false", N=1)
+def timm_rmsprop_tf_takes_the_step_of_torch_rmsprop(w: Vector, g: Vector) -> Any:
+    options = {"lr": 0.01, "alpha": 0.9, "eps": 1e-8}
+    return stepped(timm.optim.RMSpropTF, w, g, **options) == stepped(optim.RMSprop, w, g, **options)
+
+
+@known("true", N=(1, 2))
+def timm_adaptive_clipping_never_enlarges_a_gradient(w: Vector, g: Vector) -> Any:
+    weight = nn.Parameter(w.clone())
+    weight.grad = g.clone()
+    timm.utils.adaptive_clip_grad([weight], clip_factor=0.01)
+    return weight.grad.abs() <= g.abs()
+
+
+@known("false", N=2)
+def timm_adaptive_clipping_bounds_the_gradient_by_the_weight(w: Vector, g: Vector) -> Any:
     weight = nn.Parameter(w.clone())
     weight.grad = g.clone()
     timm.utils.adaptive_clip_grad([weight], clip_factor=0.01)
     return weight.grad.norm() <= 0.01 * w.norm()
 
 
+@known("true", B=2, C=3)
+def timm_top_two_accuracy_is_at_least_top_one(x: Logits, y: Labels) -> Any:
+    first, second = timm.utils.accuracy(x, y, topk=(1, 2))
+    return first <= second
+
+
+@known("true")
+def timm_model_ema_is_the_textbook_average(old: Rows, new: Rows) -> Any:
+    model = nn.Linear(2, 2, bias=False, dtype=old.dtype).requires_grad_(False)
+    model.weight.copy_(old)
+    average = timm.utils.ModelEmaV2(model, decay=0.9)
+    model.weight.copy_(new)
+    average.update(model)
+    return average.module.weight == 0.9 * old + 0.1 * new
+
+
 # transformers
 
 
-@known("true")
-def llama_norm_is_bounded(x: Float[Tensor, "1 4"]) -> Any:
-    return llama.LlamaRMSNorm(4)(x).abs() <= 2
+@known("true", N=(1, 3))
+def llama_rms_norm_has_a_mean_square_below_one(x: Vector) -> Any:
+    return llama.LlamaRMSNorm(len(x))(x).square().mean() < 1
 
 
-@known("false")
-def llama_norm_ignores_scale(x: Float[Tensor, "1 4"]) -> Any:
-    norm = llama.LlamaRMSNorm(4)
-    return norm(2 * x) == norm(x)
+@known("false", N=2)
+def llama_rms_norm_ignores_the_scale_of_its_input(x: Vector, c: Scale) -> Any:
+    norm = llama.LlamaRMSNorm(2)
+    return norm(c * x) == norm(x)
 
 
-@known("false")
-def t5_norm_centres(x: Scores) -> Any:
-    return T5LayerNorm(3)(x).sum(-1) == 0
+@known("true", N=3)
+def gemma_and_llama_norms_agree_when_fresh(x: Vector) -> Any:
+    return GemmaRMSNorm(3, eps=1e-6)(x) == llama.LlamaRMSNorm(3, eps=1e-6)(x)
 
 
-@known("true")
-def llama_half_rotation_twice_negates(x: Float[Tensor, "2 4"]) -> Any:
+@known("false", N=3)
+def t5_layer_norm_centres_its_input(x: Vector) -> Any:
+    return T5LayerNorm(3)(x).sum() == 0
+
+
+@known("true", N=4)
+def llama_rotate_half_twice_negates(x: Vector) -> Any:
     return llama.rotate_half(llama.rotate_half(x)) == -x
 
 
 @known("true")
-def llama_rotation_keeps_dot_products(q: Pair, k: Pair, angle: Scalar) -> Any:
-    angles = angle.expand(1, 1, 2)
+def llama_rotary_embedding_keeps_dot_products_at_one_position(
+    q: Heads, k: Heads, angle: Float[Tensor, "1 2 1"]
+) -> Any:
+    angles = torch.cat([angle, angle], -1)
     turned_q, turned_k = llama.apply_rotary_pos_emb(q, k, angles.cos(), angles.sin())
-    return (turned_q * turned_k).sum() == q @ k
-
-
-@known("true")
-def llama_repeats_heads_in_turn(x: Maps) -> Any:
-    return llama.repeat_kv(x, 2) == x.repeat_interleave(2, dim=1)
+    return (turned_q * turned_k).sum(-1) == (q * k).sum(-1)
 
 
 @known("false")
-def llama_tiles_heads(x: Maps) -> Any:
+def llama_repeat_kv_tiles_the_heads(x: Maps) -> Any:
     return llama.repeat_kv(x, 2) == x.repeat(1, 2, 1, 1)
 
 
 @known("true")
-def llama_mlp_treats_tokens_apart(x: Float[Tensor, "1 2 8"]) -> Any:
-    return LLAMA_MLP(x)[:, :1] == LLAMA_MLP(x[:, :1])
+def llama_eager_attention_equals_fused_attention(q: Heads, k: Heads, v: Heads) -> Any:
+    module = SimpleNamespace(num_key_value_groups=1, training=False)
+    mask = torch.full((1, 1, 2, 2), -math.inf, dtype=q.dtype).triu(1)
+    out, _ = llama.eager_attention_forward(module, q, k, v, mask, scaling=0.5)
+    fused = functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.5)
+    return out.transpose(1, 2) == fused
 
 
-@known("false")
-def bert_ignores_padding_without_a_mask(x: Float[Tensor, "1 2 8"]) -> Any:
-    padded = BERT(inputs_embeds=F.pad(x, (0, 0, 0, 1))).last_hidden_state
-    return padded[:, :2] == BERT(inputs_embeds=x).last_hidden_state
+@known("true", C=(1, 4))
+def temperature_warper_keeps_the_greedy_token(x: Scores) -> Any:
+    return logits_process.TemperatureLogitsWarper(0.7)(NO_PROMPT, x).argmax() == x.argmax()
+
+
+@known("false", C=4)
+def top_k_warper_keeps_exactly_k_tokens(x: Scores) -> Any:
+    return logits_process.TopKLogitsWarper(2)(NO_PROMPT, x).isfinite().sum() == 2
+
+
+@known("true", C=3)
+def top_p_warper_keeps_at_least_its_mass(x: Scores) -> Any:
+    kept = logits_process.TopPLogitsWarper(0.8)(NO_PROMPT, x).isfinite()
+    return (x.softmax(-1) * kept).sum() >= 0.8
+
+
+@known("true", C=3)
+def min_p_warper_keeps_the_best_score(x: Scores) -> Any:
+    return logits_process.MinPLogitsWarper(0.1)(NO_PROMPT, x).max() == x.max()
+
+
+@known("true", C=3)
+def repetition_penalty_never_raises_a_score(
+    x: Scores, seen: Annotated[Int[Tensor, "1 2"], Below("C")]
+) -> Any:
+    return logits_process.RepetitionPenaltyLogitsProcessor(1.25)(seen, x) <= x
+
+
+@known("false", C=3)
+def repetition_penalty_ignores_a_shift_of_the_logits(x: Scores, c: Scalar) -> Any:
+    penalise = logits_process.RepetitionPenaltyLogitsProcessor(1.25)
+    return penalise(NO_PROMPT, x + c).softmax(-1) == penalise(NO_PROMPT, x).softmax(-1)
+
+
+@known("false", C=3)
+def top_p_and_temperature_commute(x: Scores) -> Any:
+    nucleus = logits_process.TopPLogitsWarper(0.8)
+    heat = logits_process.TemperatureLogitsWarper(2.0)
+    return nucleus(NO_PROMPT, heat(NO_PROMPT, x)) == heat(NO_PROMPT, nucleus(NO_PROMPT, x))
+
+
+@known("true", B=3, C=2)
+def causal_lm_loss_predicts_the_next_token(x: Logits, y: Labels) -> Any:
+    return ForCausalLMLoss(x[None], y[None], 2) == functional.cross_entropy(x[:-1], y[1:])
+
+
+@known("false", B=3, C=2)
+def causal_lm_loss_is_finite_under_any_padding(x: Logits, y: Labels, padded: Padding) -> Any:
+    return ForCausalLMLoss(x[None], y.masked_fill(padded, -100)[None], 2).isfinite()
+
+
+@known("true", B=2, C=3)
+def trainer_label_smoother_equals_that_of_torch(x: Logits, y: Labels) -> Any:
+    expected = functional.cross_entropy(x, y, label_smoothing=0.1)
+    return LabelSmoother(epsilon=0.1)({"logits": x}, y) == expected
 
 
 @known("true")
-def temperature_keeps_the_best_token(z: Scores) -> Any:
-    return transformers.TemperatureLogitsWarper(0.7)(PROMPT, z).argmax() == z.argmax()
-
-
-@known("false")
-def top_k_keeps_exactly_k(z: Scores) -> Any:
-    return transformers.TopKLogitsWarper(2)(PROMPT, z).isfinite().sum() == 2
-
-
-@known("true")
-def top_p_keeps_the_best_score(z: Scores) -> Any:
-    return transformers.TopPLogitsWarper(0.9)(PROMPT, z).max() == z.max()
-
-
-@known("true")
-def min_p_keeps_a_token(z: Scores) -> Any:
-    return transformers.MinPLogitsWarper(0.1)(PROMPT, z).isfinite().any()
-
-
-@known("true")
-def repetition_penalty_raises_no_score(z: Scores, seen: Tokens) -> Any:
-    return transformers.RepetitionPenaltyLogitsProcessor(1.5)(seen, z) <= z
-
-
-@known("false")
-def repetition_penalty_ignores_a_shift(z: Scores, c: Real) -> Any:
-    penalise = transformers.RepetitionPenaltyLogitsProcessor(1.5)
-    return penalise(PROMPT, z + c) == penalise(PROMPT, z) + c
-
-
-@known("true")
-def causal_loss_shifts_its_labels(z: Float[Tensor, "1 2 3"], y: Tokens) -> Any:
-    return ForCausalLMLoss(z, y, 3) == F.cross_entropy(z[0, :-1].float(), y[0, 1:])
-
-
-@known("false")
-def label_smoother_never_lowers_the_loss(z: Logits, y: Labels) -> Any:
-    return LabelSmoother(0.1)({"logits": z}, y) >= F.cross_entropy(z, y)
-
-
-@known("true")
-def bart_shifts_tokens_right(y: Tokens) -> Any:
-    return shift_tokens_right(y, 1, 2)[:, 1:] == y[:, :-1]
-
-
-@known("true")
-def clip_loss_is_symmetric(similarity: Float[Tensor, "2 2"]) -> Any:
+def clip_loss_treats_images_and_texts_alike(similarity: Float[Tensor, "3 3"]) -> Any:
     return image_text_contrastive_loss(similarity) == image_text_contrastive_loss(similarity.T)
 
 
-@known("true")
-def detr_dice_loss_is_in_range(z: Scores, target: Annotated[Scores, Unit]) -> Any:
-    loss = dice_loss(z, target, 1)
+@known("true", C=2)
+def detr_dice_loss_lies_between_zero_and_one(x: Scores, target: Annotated[Scores, Unit]) -> Any:
+    loss = dice_loss(x, target, 1)
     return loss >= 0, loss <= 1
 
 
 @known("false")
-def gelu_new_is_not_negative(x: Vector) -> Any:
-    return ACT2FN["gelu_new"](x) >= 0
+def quick_gelu_is_within_a_hundredth_of_gelu(x: Vector) -> Any:
+    return (activations.QuickGELUActivation()(x) - functional.gelu(x)).abs() <= 0.01
+
+
+@known("false", N=1)
+def linear_warmup_moves_the_weights_on_the_first_step(w: Vector, g: Vector) -> Any:
+    weight = nn.Parameter(w.clone())
+    optimizer = optim.SGD([weight], lr=0.1)
+    get_linear_schedule_with_warmup(optimizer, num_warmup_steps=4, num_training_steps=10)
+    weight.grad = g.clone()
+    optimizer.step()
+    return implies(g != 0, weight.detach() != w)
 
 
 # torchvision
 
 
+def proper(box: Tensor) -> Tensor:
+    return box[:, 2:] > box[:, :2]
+
+
 @known("true")
-def iou_is_a_share(a: Box, b: Box) -> Any:
+def box_iou_of_proper_boxes_lies_between_zero_and_one(a: Box, b: Box) -> Any:
     iou = ops.box_iou(a, b)
-    return given(has_area(a), has_area(b)).then((iou >= 0) & (iou <= 1))
+    return given(proper(a), proper(b)).then((iou >= 0) & (iou <= 1))
 
 
 @known("false")
-def iou_with_itself_is_one(a: Box) -> Any:
+def box_iou_of_an_ordered_box_with_itself_is_one(a: Box) -> Any:
     return given(a[:, 2:] >= a[:, :2]).then(ops.box_iou(a, a) == 1)
 
 
 @known("true")
-def generalised_iou_is_at_most_iou(a: Box, b: Box) -> Any:
-    return given(has_area(a), has_area(b)).then(ops.generalized_box_iou(a, b) <= ops.box_iou(a, b))
+def generalized_box_iou_is_at_most_box_iou(a: Box, b: Box) -> Any:
+    return given(proper(a), proper(b)).then(ops.generalized_box_iou(a, b) <= ops.box_iou(a, b))
 
 
 @known("false")
-def generalised_iou_loss_is_at_most_one(a: Box, b: Box) -> Any:
-    return given(has_area(a), has_area(b)).then(ops.generalized_box_iou_loss(a, b) <= 1)
+def generalized_box_iou_loss_is_at_most_one(a: Box, b: Box) -> Any:
+    return given(proper(a), proper(b)).then(ops.generalized_box_iou_loss(a, b) <= 1)
 
 
 @known("true")
-def box_formats_convert_back(boxes: Float[Tensor, "2 4"]) -> Any:
+def box_convert_to_centres_and_back_is_the_identity(boxes: Float[Tensor, "N 4"]) -> Any:
     return ops.box_convert(ops.box_convert(boxes, "xyxy", "cxcywh"), "cxcywh", "xyxy") == boxes
 
 
 @known("true")
-def clipping_never_grows_a_box(a: Box) -> Any:
-    clipped = ops.clip_boxes_to_image(a, (480, 640))
-    return given(has_area(a)).then(ops.box_area(clipped) <= ops.box_area(a))
+def clipping_a_box_to_the_image_never_grows_it(a: Box) -> Any:
+    return given(proper(a)).then(
+        ops.box_area(ops.clip_boxes_to_image(a, (4, 6))) <= ops.box_area(a)
+    )
 
 
 @known("false")
-def clipped_boxes_keep_an_area(a: Box) -> Any:
-    return given(has_area(a)).then(has_area(ops.clip_boxes_to_image(a, (480, 640))))
+def nms_keeps_one_of_two_boxes_that_overlap_by_the_threshold(a: Box, b: Box) -> Any:
+    kept = ops.nms(torch.cat([a, b]), a.new_tensor([0.9, 0.8]), 0.5)
+    return given(proper(a), proper(b), ops.box_iou(a, b) >= 0.5).then(len(kept) == 1)
 
 
 @known("true")
-def focal_loss_is_not_negative(z: Vector, y: Annotated[Vector, Unit]) -> Any:
-    return ops.sigmoid_focal_loss(z, y) >= 0
+def focal_loss_is_at_most_binary_cross_entropy(x: Vector, hit: Mask) -> Any:
+    target = hit.to(x.dtype)
+    plain = functional.binary_cross_entropy_with_logits(x, target, reduction="none")
+    return ops.sigmoid_focal_loss(x, target) <= plain
+
+
+@known("false", N=2)
+def focal_loss_with_gamma_zero_is_binary_cross_entropy(x: Vector, hit: Mask) -> Any:
+    target = hit.to(x.dtype)
+    plain = functional.binary_cross_entropy_with_logits(x, target, reduction="none")
+    return ops.sigmoid_focal_loss(x, target, gamma=0) == plain
+
+
+@known("true")
+def frozen_batch_norm_equals_batch_norm_in_eval(
+    x: Maps, mean: Float[Tensor, "2"], variance: Annotated[Float[Tensor, "2"], Positive]
+) -> Any:
+    frozen = ops.FrozenBatchNorm2d(2).to(x.dtype)
+    frozen.running_mean.copy_(mean)
+    frozen.running_var.copy_(variance)
+    return frozen(x) == functional.batch_norm(x, mean, variance, training=False)
+
+
+@known("true")
+def image_normalize_with_halves_lands_between_minus_one_and_one(x: Picture) -> Any:
+    return images.normalize(x, [0.5] * 3, [0.5] * 3).abs() <= 1
 
 
 @known("false")
-def focal_loss_without_focus_is_cross_entropy(z: Vector, y: Annotated[Vector, Unit]) -> Any:
-    plain = F.binary_cross_entropy_with_logits(z, y, reduction="none")
-    return ops.sigmoid_focal_loss(z, y, gamma=0) == plain
-
-
-@known("true")
-def normalising_an_image_can_be_undone(image: Image) -> Any:
-    return TF.normalize(image, [0.5] * 3, [0.25] * 3) * 0.25 + 0.5 == image
-
-
-@known("true")
-def flips_commute(image: Image) -> Any:
-    return TF.hflip(TF.vflip(image)) == TF.vflip(TF.hflip(image))
+def grayscale_leaves_a_gray_image_unchanged(x: Annotated[Float[Tensor, "1 1 2"], Unit]) -> Any:
+    return images.rgb_to_grayscale(x.repeat(3, 1, 1)) == x
 
 
 @known("false")
-def grey_images_stay_the_same(image: Annotated[Float[Tensor, "1 2 2"], Unit]) -> Any:
-    return TF.rgb_to_grayscale(image.expand(3, 2, 2)) == image
+def brightening_then_darkening_restores_an_image(x: Picture) -> Any:
+    return images.adjust_brightness(images.adjust_brightness(x, 2.0), 0.5) == x
+
+
+@known("true")
+def solarize_at_a_half_leaves_nothing_brighter_than_a_half(x: Picture) -> Any:
+    return images.solarize(x, 0.5) <= 0.5
+
+
+@known("true")
+def bilinear_resize_stays_within_the_range_of_the_image(x: Float[Tensor, "1 2 2"]) -> Any:
+    large = images.resize(x, [4, 4], antialias=False)
+    return large >= x.min(), large <= x.max()
 
 
 @known("false")
-def brightness_can_be_undone(image: Image) -> Any:
-    return TF.adjust_brightness(TF.adjust_brightness(image, 2), 0.5) == image
-
-
-@known("true")
-def solarising_darkens(image: Image) -> Any:
-    return TF.solarize(image, 0.5) <= image
-
-
-@known("true")
-def resizing_stays_in_range(image: Image) -> Any:
-    resized = TF.resize(image, [4, 4], antialias=False)
-    return resized >= 0, resized <= 1
-
-
-@known("true")
-def frozen_batch_norm_is_batch_norm_in_eval(x: Maps) -> Any:
-    return ops.FrozenBatchNorm2d(2).double()(x) == nn.BatchNorm2d(2).double().eval()(x)
+def center_crop_commutes_with_a_horizontal_flip(x: Float[Tensor, "1 3 3"]) -> Any:
+    cropped = images.center_crop(x, [2, 2])
+    return images.center_crop(images.horizontal_flip(x), [2, 2]) == images.horizontal_flip(cropped)
 
 
 # torch.nn
 
 
 @known("true")
-def attention_weights_sum_to_one(x: Sequence) -> Any:
-    return ATTENTION(x, x, x)[1].sum(-1) == 1
+def cross_entropy_gradient_sums_to_zero_over_classes(x: Logits, y: Labels) -> Any:
+    return gradient(lambda z: functional.cross_entropy(z, y), x).sum(-1) == 0
+
+
+@known("false", B=2, C=2)
+def weighted_cross_entropy_is_the_mean_of_its_terms(
+    x: Logits, y: Labels, weight: Annotated[PerClass, Positive]
+) -> Any:
+    terms = functional.cross_entropy(x, y, weight, reduction="none")
+    return functional.cross_entropy(x, y, weight) == terms.mean()
+
+
+@known("true")
+def huber_loss_is_delta_times_smooth_l1(x: Vector, y: Vector) -> Any:
+    return nn.HuberLoss(delta=2.0)(x, y) == 2 * nn.SmoothL1Loss(beta=2.0)(x, y)
+
+
+@known("false", B=1, C=2)
+def kl_div_loss_is_not_negative_in_each_element(x: Logits, y: Logits) -> Any:
+    return functional.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="none") >= 0
+
+
+@known("true")
+def group_norm_with_one_group_is_layer_norm(x: Float[Tensor, "1 2 2"]) -> Any:
+    return functional.group_norm(x, 1) == functional.layer_norm(x, (2, 2))
 
 
 @known("false")
-def attention_is_causal_by_default(x: Sequence) -> Any:
-    start = x[:, :2]
-    return ATTENTION(x, x, x)[0][:, :2] == ATTENTION(start, start, start)[0]
-
-
-@known("true")
-def a_gru_is_causal(x: Sequence) -> Any:
-    return GRU(x)[0][:, :2] == GRU(x[:, :2])[0]
-
-
-@known("true")
-def an_lstm_cell_is_bounded(x: Float[Tensor, "1 2"]) -> Any:
-    return CELL(x)[0].abs() < 1
+def batch_norm_tracks_the_variance_that_it_divides_by(x: Float[Tensor, "3 1"]) -> Any:
+    norm = nn.BatchNorm1d(1, momentum=1.0, dtype=x.dtype)
+    norm(x)
+    return norm.running_var == x.var(0, correction=0)
 
 
 @known("true")
 def circular_convolution_commutes_with_a_roll(x: Float[Tensor, "1 1 4"]) -> Any:
-    return CIRCULAR(x.roll(1, -1)) == CIRCULAR(x).roll(1, -1)
+    conv = nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular", dtype=x.dtype)
+    return conv(x.roll(1, -1)) == conv(x).roll(1, -1)
+
+
+@known("true")
+def gru_cell_keeps_its_state_between_minus_one_and_one(
+    x: Float[Tensor, "1 2"], h: Float[Tensor, "1 2"]
+) -> Any:
+    return given(h.abs() <= 1).then(nn.GRUCell(2, 2, dtype=x.dtype)(x, h).abs() <= 1)
 
 
 @known("false")
-def padded_convolution_commutes_with_a_roll(x: Float[Tensor, "1 1 4"]) -> Any:
-    return PADDED(x.roll(1, -1)) == PADDED(x).roll(1, -1)
+def lstm_cell_keeps_its_memory_between_minus_one_and_one(
+    x: Float[Tensor, "1 1"], h: Float[Tensor, "1 1"], c: Float[Tensor, "1 1"]
+) -> Any:
+    _, memory = nn.LSTMCell(1, 1, dtype=x.dtype)(x, (h, c))
+    return given(h.abs() <= 1, c.abs() <= 1).then(memory.abs() <= 1)
 
 
 @known("true")
-def group_norm_ignores_a_shift(x: Maps, c: Real) -> Any:
-    norm = nn.GroupNorm(1, 2).double()
-    return norm(x + c) == norm(x)
+def multihead_self_attention_commutes_with_a_swap_of_tokens(x: Rows) -> Any:
+    attention = nn.MultiheadAttention(2, 1, dtype=x.dtype)
+    swapped = x.flip(0)
+    return attention(swapped, swapped, swapped)[0] == attention(x, x, x)[0].flip(0)
 
 
 @known("false")
-def training_batch_norm_treats_rows_apart(x: Float[Tensor, "3 2"]) -> Any:
-    norm = nn.BatchNorm1d(2).double()
-    return norm(x)[:2] == norm(x[:2])
+def pairwise_distance_from_a_point_to_itself_is_zero(x: Rows) -> Any:
+    return nn.PairwiseDistance()(x, x) == 0
 
 
 @known("true")
-def pixel_shuffle_undoes_unshuffle(x: Maps) -> Any:
-    return nn.PixelShuffle(2)(nn.PixelUnshuffle(2)(x)) == x
+def pixel_unshuffle_undoes_pixel_shuffle(x: Float[Tensor, "1 4 1 2"]) -> Any:
+    return nn.PixelUnshuffle(2)(nn.PixelShuffle(2)(x)) == x
 
 
 @known("false")
-def a_new_linear_layer_keeps_zero(x: Pair) -> Any:
-    return nn.Linear(2, 2).double()(0 * x) == 0
-
-
-@known("true")
-def cosine_similarity_is_at_most_one(x: Pair, y: Pair) -> Any:
-    return nn.CosineSimilarity(dim=0)(x, y) <= 1
-
-
-@known("false")
-def gaussian_likelihood_loss_is_not_negative(x: Vector, y: Vector, variance: Scales) -> Any:
-    return nn.GaussianNLLLoss()(x, y, variance) >= 0
-
-
-@known("true")
-def ignored_labels_get_no_gradient(z: Logits) -> Any:
-    loss = nn.CrossEntropyLoss()
-    return gradient(lambda v: loss(v, torch.tensor([1, -100])), z)[1] == 0
-
-
-@known("true")
-def margin_loss_is_not_negative(z: Logits, y: Labels) -> Any:
-    return nn.MultiMarginLoss()(z, y) >= 0
-
-
-@known("false")
-def average_pooling_keeps_a_constant(c: Scalar) -> Any:
-    return nn.AvgPool2d(3, stride=1, padding=1)(c.expand(1, 1, 3, 3)) == c
-
-
-# torch.distributions
-
-
-@known("true")
-def normal_divergence_is_not_negative(m: Vector, s: Scales, n: Vector, t: Scales) -> Any:
-    return kl_divergence(Normal(m, s), Normal(n, t)) >= 0
-
-
-@known("false")
-def normal_divergence_is_symmetric(m: Vector, s: Scales, n: Vector, t: Scales) -> Any:
-    p, q = Normal(m, s), Normal(n, t)
-    return kl_divergence(p, q) == kl_divergence(q, p)
-
-
-@known("true")
-def a_normal_peaks_at_its_mean(m: Vector, s: Scales, x: Vector) -> Any:
-    return Normal(m, s).log_prob(x) <= Normal(m, s).log_prob(m)
-
-
-@known("false")
-def normal_entropy_is_positive(m: Vector, s: Scales) -> Any:
-    return Normal(m, s).entropy() > 0
-
-
-@known("true")
-def a_reparametrised_sample_follows_its_mean(m: Pair, s: Annotated[Pair, Positive]) -> Any:
-    return gradient(lambda v: Normal(v, s).rsample(), m) == 1
-
-
-@known("true")
-def categorical_log_prob_is_cross_entropy(z: Logits, y: Labels) -> Any:
-    return -Categorical(logits=z).log_prob(y) == F.cross_entropy(z, y, reduction="none")
-
-
-@known("false")
-def categorical_keeps_its_logits(z: Logits) -> Any:
-    return Categorical(logits=z).logits == z
-
-
-@known("true")
-def bernoulli_variance_is_at_most_a_quarter(p: Annotated[Vector, Unit]) -> Any:
-    return Bernoulli(probs=p).variance <= 0.25
-
-
-@known("true")
-def an_exponential_forgets(rate: Scales, s: Scales, t: Scales) -> Any:
-    cdf = distributions.Exponential(rate).cdf
-    return 1 - cdf(s + t) == (1 - cdf(s)) * (1 - cdf(t))
-
-
-@known("false")
-def laplace_density_is_at_most_one(m: Vector, s: Scales, x: Vector) -> Any:
-    return distributions.Laplace(m, s).log_prob(x) <= 0
-
-
-@known("true")
-def dirichlet_mean_sums_to_one(concentration: Scales) -> Any:
-    return distributions.Dirichlet(concentration).mean.sum() == 1
-
-
-@known("false")
-def log_normal_mean_is_the_exponential(m: Vector, s: Scales) -> Any:
-    return distributions.LogNormal(m, s).mean == m.exp()
+def fold_undoes_unfold(x: Float[Tensor, "1 1 2 3"]) -> Any:
+    return nn.Fold((2, 3), 2)(nn.Unfold(2)(x)) == x
 
 
 # torch.optim
 
 
 @known("true")
-def foreach_adam_is_adam(w: Pair, g: Pair) -> Any:
-    return stepped(optim.Adam, w, g, foreach=True) == stepped(optim.Adam, w, g, foreach=False)
+def sgd_with_momentum_follows_the_heavy_ball(w: Vector, g: Vector, h: Vector) -> Any:
+    return stepped(optim.SGD, w, g, h, lr=0.1, momentum=0.9) == w - 0.1 * g - 0.1 * (0.9 * g + h)
 
 
 @known("false")
-def adam_with_decay_is_adamw(w: Pair, g: Pair) -> Any:
-    coupled = stepped(optim.Adam, w, g, weight_decay=0.1)
-    return coupled == stepped(optim.AdamW, w, g, weight_decay=0.1)
+def sgd_dampens_the_first_gradient(w: Vector, g: Vector) -> Any:
+    return stepped(optim.SGD, w, g, lr=0.1, momentum=0.9, dampening=0.5) == w - 0.05 * g
 
 
 @known("true")
-def sgd_decay_is_a_penalty(w: Vector, g: Vector, rate: Rate) -> Any:
-    decayed = stepped(optim.SGD, w, g, lr=rate, weight_decay=0.1)
-    return decayed == stepped(optim.SGD, w, g + 0.1 * w, lr=rate)
+def adam_first_step_is_shorter_than_the_rate(w: Vector, g: Vector) -> Any:
+    return (stepped(optim.Adam, w, g, lr=0.01) - w).abs() <= 0.01
 
 
-@known("false")
-def nesterov_starts_like_sgd(w: Vector, g: Vector) -> Any:
-    return stepped(optim.SGD, w, g, lr=0.1, momentum=0.9, nesterov=True) == w - 0.1 * g
+@known("false", N=1)
+def adam_with_weight_decay_is_adamw(w: Vector, g: Vector) -> Any:
+    options = {"lr": 0.1, "weight_decay": 0.1}
+    return stepped(optim.Adam, w, g, **options) == stepped(optim.AdamW, w, g, **options)
 
 
 @known("true")
-def momentum_adds_up(w: Vector, g: Vector, h: Vector) -> Any:
-    return stepped(optim.SGD, w, g, h, lr=0.1, momentum=0.9) == w - 0.1 * (1.9 * g + h)
+def adamw_without_a_gradient_only_decays(w: Vector) -> Any:
+    return stepped(optim.AdamW, w, torch.zeros_like(w), lr=0.5, weight_decay=0.25) == 0.875 * w
 
 
-@known("false")
-def rmsprop_moves_at_most_its_rate(w: Pair, g: Pair) -> Any:
+@known("false", N=1)
+def rmsprop_first_step_is_shorter_than_the_rate(w: Vector, g: Vector) -> Any:
     return (stepped(optim.RMSprop, w, g, lr=0.01) - w).abs() <= 0.01
 
 
-@known("true")
-def adamax_moves_at_most_its_rate(w: Pair, g: Pair) -> Any:
-    return (stepped(optim.Adamax, w, g, lr=0.01) - w).abs() <= 0.01
+@known("true", N=(1, 2))
+def adagrad_steps_shrink_under_a_constant_gradient(w: Vector, g: Vector) -> Any:
+    one, two = stepped(optim.Adagrad, w, g, lr=0.1), stepped(optim.Adagrad, w, g, g, lr=0.1)
+    return (two - one).abs() <= (one - w).abs()
+
+
+@known("true", N=2)
+def adamax_maximizing_is_minimizing_the_negative(w: Vector, g: Vector) -> Any:
+    return stepped(optim.Adamax, w, g, maximize=True) == stepped(optim.Adamax, w, -g)
 
 
 @known("true")
-def maximising_negates_the_gradient(w: Pair, g: Pair) -> Any:
-    return stepped(optim.Adadelta, w, g, maximize=True) == stepped(optim.Adadelta, w, -g)
+def swa_model_holds_the_mean_of_its_checkpoints(checkpoints: Float[Tensor, "3 1 2"]) -> Any:
+    model = nn.Linear(2, 1, bias=False, dtype=checkpoints.dtype).requires_grad_(False)
+    average = optim.swa_utils.AveragedModel(model)
+    for checkpoint in checkpoints:
+        model.weight.copy_(checkpoint)
+        average.update_parameters(model)
+    return average.module.weight == checkpoints.mean(0)
 
 
-@known("false")
-def adam_always_moves_against_the_gradient(w: Pair, g: Pair, h: Pair) -> Any:
-    return (stepped(optim.Adam, w, g, h) - stepped(optim.Adam, w, g)) * h <= 0
-
-
-@known("true")
-def a_step_schedule_halves_the_rate(rate: Rate) -> Any:
-    optimizer = optim.SGD([nn.Parameter(torch.zeros(1))], lr=rate)
-    schedule = optim.lr_scheduler.StepLR(optimizer, step_size=2, gamma=0.5)
-    for _ in range(2):
-        optimizer.step()
-        schedule.step()
-    return schedule.get_last_lr()[0] == rate / 2
-
-
-# scikit-learn
+# torch.distributions
 
 
 @known("true")
-def sklearn_squared_error_is_torchs(x: Pair, y: Pair) -> Any:
-    return metrics.mean_squared_error(x.numpy(), y.numpy()) == F.mse_loss(x, y).item()
+def kl_between_normals_is_not_negative(m: Scalar, s: Scale, n: Scalar, t: Scale) -> Any:
+    return distributions.kl_divergence(distributions.Normal(m, s), distributions.Normal(n, t)) >= 0
 
 
 @known("false")
-def r2_is_not_negative(x: Pair, y: Pair) -> Any:
-    return metrics.r2_score(x.numpy(), y.numpy()) >= 0
+def kl_between_bernoullis_is_symmetric(
+    p: Annotated[Scalar, Rate], q: Annotated[Scalar, Rate]
+) -> Any:
+    first, second = distributions.Bernoulli(p), distributions.Bernoulli(q)
+    return distributions.kl_divergence(first, second) == distributions.kl_divergence(second, first)
+
+
+@known("false")
+def normal_log_prob_is_never_positive(m: Scalar, s: Scale, x: Scalar) -> Any:
+    return distributions.Normal(m, s).log_prob(x) <= 0
 
 
 @known("true")
-def accuracy_is_symmetric(a: Classes, b: Classes) -> Any:
-    x, y = a.numpy(), b.numpy()
-    return metrics.accuracy_score(x, y) == metrics.accuracy_score(y, x)
-
-
-@known("false")
-def a_perfect_prediction_has_an_f1_of_one(y: Classes) -> Any:
-    return metrics.f1_score(y.numpy(), y.numpy(), zero_division=0) == 1
+def categorical_probabilities_ignore_a_shift_of_the_logits(x: Vector, c: Scalar) -> Any:
+    shifted = distributions.Categorical(logits=x + c)
+    return shifted.probs == distributions.Categorical(logits=x).probs
 
 
 @known("true")
-def standard_scaling_centres(x: Float[Tensor, "3 1"]) -> Any:
-    return preprocessing.StandardScaler().fit_transform(x.numpy()).sum() == 0
+def exponential_distribution_is_memoryless(rate: Scale, s: Scale, t: Scale) -> Any:
+    cdf = distributions.Exponential(rate).cdf
+    return 1 - cdf(s + t) == (1 - cdf(s)) * (1 - cdf(t))
+
+
+@known("true")
+def laplace_icdf_inverts_its_cdf(m: Scalar, s: Scale, p: Annotated[Scalar, Rate]) -> Any:
+    laplace = distributions.Laplace(m, s)
+    return laplace.cdf(laplace.icdf(p)) == p
 
 
 @known("false")
-def min_max_scaling_reaches_one(x: Float[Tensor, "3 1"]) -> Any:
-    return preprocessing.MinMaxScaler().fit_transform(x.numpy()).max() >= 0.5
+def log_normal_mean_is_the_exponential_of_its_location(m: Scalar, s: Scale) -> Any:
+    return distributions.LogNormal(m, s).mean == m.exp()
+
+
+@known("true")
+def beta_variance_is_below_a_quarter(a: Scale, b: Scale) -> Any:
+    return distributions.Beta(a, b).variance < 0.25
+
+
+# torch.nn.utils
+
+
+@known("true")
+def clip_grad_norm_bounds_the_norm(g: Vector) -> Any:
+    weight = nn.Parameter(torch.zeros_like(g))
+    weight.grad = g.clone()
+    nn.utils.clip_grad_norm_([weight], 1.0)
+    return weight.grad.norm() <= 1
+
+
+@known("false", N=2)
+def clip_grad_norm_leaves_a_gradient_within_the_bound_alone(g: Vector) -> Any:
+    weight = nn.Parameter(torch.zeros_like(g))
+    weight.grad = g.clone()
+    nn.utils.clip_grad_norm_([weight], 1.0)
+    return given(g.norm() <= 1).then(weight.grad == g)
+
+
+@known("false", N=2)
+def clip_grad_value_keeps_the_direction(g: Vector) -> Any:
+    weight = nn.Parameter(torch.zeros_like(g))
+    weight.grad = g.clone()
+    nn.utils.clip_grad_value_([weight], 1.0)
+    return weight.grad[0] * g[1] == weight.grad[1] * g[0]
+
+
+@known("true")
+def fusing_a_linear_layer_with_batch_norm_keeps_the_output(
+    x: Rows, mean: Float[Tensor, "2"], variance: Annotated[Float[Tensor, "2"], Positive]
+) -> Any:
+    linear, norm = nn.Linear(2, 2, dtype=x.dtype).eval(), nn.BatchNorm1d(2, dtype=x.dtype).eval()
+    norm.running_mean, norm.running_var = mean.clone(), variance.clone()
+    return nn.utils.fuse_linear_bn_eval(linear, norm)(x) == norm(linear(x))
+
+
+@known("true")
+def pad_sequence_keeps_the_sum_of_each_sequence(
+    a: Float[Tensor, "3"], b: Float[Tensor, "2"]
+) -> Any:
+    sums = nn.utils.rnn.pad_sequence([a, b], batch_first=True).sum(1)
+    return sums == torch.stack([a.sum(), b.sum()])
+
+
+@known("true")
+def weight_norm_keeps_a_weight_with_nonzero_rows(w: Rows) -> Any:
+    layer = nn.Linear(2, 2, bias=False, dtype=w.dtype)
+    layer.weight = nn.Parameter(w.clone())
+    wrapped = nn.utils.parametrizations.weight_norm(layer)
+    return given((w != 0).any(1)).then(wrapped.weight == w)
+
+
+# torchmetrics and scikit-learn
+
+
+@known("true", N=(1, 3))
+def torchmetrics_squared_mae_is_at_most_mse(x: Vector, y: Vector) -> Any:
+    return metrics.mean_absolute_error(x, y).square() <= metrics.mean_squared_error(x, y)
+
+
+@known("false", N=3)
+def torchmetrics_r2_is_not_negative(x: Vector, y: Vector) -> Any:
+    return metrics.r2_score(x, y) >= 0
+
+
+@known("true")
+def torchmetrics_smape_is_symmetric(x: Vector, y: Vector) -> Any:
+    smape = metrics.symmetric_mean_absolute_percentage_error
+    return smape(x, y) == smape(y, x)
+
+
+@known("false", N=3)
+def torchmetrics_f1_is_the_same_for_either_class(guess: Mask, truth: Mask) -> Any:
+    f1 = metrics.classification.binary_f1_score
+    return f1(guess.long(), truth.long()) == f1((~guess).long(), (~truth).long())
+
+
+@known("true", N=3)
+def sklearn_max_error_is_at_least_the_median_error(x: Vector, y: Vector) -> Any:
+    median = sklearn_metrics.median_absolute_error(x.numpy(), y.numpy())
+    return bool(sklearn_metrics.max_error(x.numpy(), y.numpy()) >= median - 1e-6)
 
 
 @known("false")
-def normalised_rows_have_unit_length(x: Float[Tensor, "1 2"]) -> Any:
-    return (preprocessing.normalize(x.numpy()) ** 2).sum() >= 0.5
-
-
-@known("false")
-def percentage_error_is_symmetric(x: Pair, y: Pair) -> Any:
-    error = metrics.mean_absolute_percentage_error
-    return error(x.numpy(), y.numpy()) == error(y.numpy(), x.numpy())
+def sklearn_standard_scaler_gives_a_sample_deviation_of_one(x: Float[Tensor, "3 1"]) -> Any:
+    scaled = preprocessing.StandardScaler().fit_transform(x.numpy())
+    return given(x.std() >= 1).then(bool(abs(scaled.std(ddof=1) - 1) <= 1e-3))

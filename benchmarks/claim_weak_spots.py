@@ -1,636 +1,738 @@
-"""Claims aimed at the places where an imitation of torch, NumPy or Python tends to go wrong.
+"""One hundred claims meant to draw a wrong verdict from a tool that traces torch into formulas.
 
-They are model-written and model-labelled, without sight of the engine's source.
+The claims are model-written and model-labelled, without sight of the engine's source.
 """
 
+# mypy: disable-error-code="no-untyped-call"
+
 import copy
+import functools
 import math
-import statistics
 from typing import Annotated, Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from claim_corpus import Mask, Scalar, State, Vector, gradient, invariant, known
 from jaxtyping import Bool, Float, Int
-from torch import Tensor, nn
-from torch.distributions import Categorical, Normal
-from torch.testing import assert_close
-from torch.utils.data import BatchSampler, DataLoader, TensorDataset
+from torch import Tensor, distributions, nn
+from torch.nn import functional
+from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset
 
-from egs_theory import Below, NonNegative, Positive, Real, Unit, given, implies
+# isort: split
+from egs_theory import Below, NonNegative, Positive, Rate, Unit, given, implies
 
+Whole = Int[Tensor, "N"]
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]
-Sizes = Annotated[Pair, NonNegative]
-Bytes = Annotated[Int[Tensor, "2"], Below(256)]
-Slots = Annotated[Int[Tensor, "2"], Below(3)]
+Tokens = Float[Tensor, "1 3 2"]
+Picks = Int[Tensor, "K"]
+Index = Annotated[Picks, Below("N")]
+Values = Float[Tensor, "K"]
 
-torch.manual_seed(0)
-ATTENTION = nn.MultiheadAttention(2, 2, batch_first=True).double().eval()
-LAYER = nn.TransformerEncoderLayer(2, 2, 2, dropout=0.0, batch_first=True).double().eval()
-ENCODER = nn.TransformerEncoder(LAYER, 1).eval()
-WIDE_LSTM = nn.LSTM(32, 32, batch_first=True, bidirectional=True).double()
+attend = functional.scaled_dot_product_attention
 
 
-# Gradients at a bound
+# Bounds, infinities, dtype arguments, repeated indices and narrow integers
+
+
+@known("false", N=(1, 3))
+def clamp_by_tensors_is_at_least_the_lower_bound(x: Vector, low: Vector, high: Vector) -> Any:
+    return x.clamp(low, high) >= low
+
+
+@known("true")
+def clamp_with_crossed_numbers_gives_the_upper_one(x: Vector) -> Any:
+    return x.clamp(min=2, max=-1) == -1
 
 
 @known("false")
-def hardtanh_passes_a_gradient_at_its_bound(x: Pair, c: Positive) -> Any:
-    return implies(x.abs() <= c, gradient(lambda v: F.hardtanh(v, -c, c), x) == 1)
+def xlogy_is_a_product_with_a_logarithm(
+    x: Annotated[Vector, NonNegative], y: Annotated[Vector, NonNegative]
+) -> Any:
+    return torch.xlogy(x, y) == x * y.log()
 
 
-@known("true")
-def clamp_min_has_no_half_gradient(x: Pair, c: Real) -> Any:
-    return gradient(lambda v: v.clamp_min(c), x) != 0.5
+@known("true", N=(1, 2))
+def binary_cross_entropy_never_passes_one_hundred(
+    p: Annotated[Vector, Unit], target: Annotated[Vector, Unit]
+) -> Any:
+    return functional.binary_cross_entropy(p, target, reduction="none") <= 100
 
 
-@known("true")
-def leaky_relu_takes_the_slope_at_zero(x: Pair, slope: Unit) -> Any:
-    return implies(x <= 0, gradient(lambda v: F.leaky_relu(v, slope), x) == slope)
-
-
-@known("false")
-def threshold_keeps_its_bound(x: Pair, c: Real) -> Any:
-    return implies(x >= c, F.threshold(x, c, 0.0) == x)
-
-
-@known("true")
-def softshrink_is_flat_up_to_its_bound(x: Pair, c: Positive) -> Any:
-    return implies(x.abs() <= c, gradient(lambda v: F.softshrink(v, c), x) == 0)
+@known("false", N=1)
+def binary_cross_entropy_of_a_hit_is_minus_log(p: Annotated[Vector, Rate]) -> Any:
+    return functional.binary_cross_entropy(p, torch.ones_like(p), reduction="none") == -p.log()
 
 
 @known("false")
-def hardsigmoid_slopes_at_its_corners(x: Pair) -> Any:
-    return implies(x.abs() <= 3, gradient(F.hardsigmoid, x) > 0)
+def softplus_with_a_threshold_never_falls(x: Scalar, y: Scalar) -> Any:
+    before, after = (functional.softplus(z, beta=2, threshold=6) for z in (x, y))
+    return given(x <= y).then(before <= after)
+
+
+@known("true", N=(1, 3))
+def logcumsumexp_skips_a_leading_minus_infinity(x: Vector) -> Any:
+    padded = functional.pad(x, (1, 0), value=-math.inf).logcumsumexp(0)
+    return padded[0] == -math.inf, padded[1:] == x.logcumsumexp(0)
 
 
 @known("true")
-def norm_has_a_gradient_at_zero(x: Pair) -> Any:
+def nan_to_num_of_a_division_by_zero_is_the_sign(x: Vector) -> Any:
+    return (x / 0).nan_to_num(nan=0.0, posinf=1.0, neginf=-1.0) == x.sign()
+
+
+@known("false", N=(1, 3))
+def sum_with_an_integer_dtype_truncates_the_total(x: Annotated[Vector, Unit]) -> Any:
+    return x.sum(dtype=torch.int64) == x.sum().long()
+
+
+@known("true", N=(1, 3))
+def sum_with_a_boolean_dtype_asks_for_any_nonzero(x: Vector) -> Any:
+    return x.sum(dtype=torch.bool) == (x != 0).any()
+
+
+@known("false", N=(1, 3))
+def cumsum_in_bytes_never_falls(k: Whole) -> Any:
+    totals = k.cumsum(0, dtype=torch.uint8).long()
+    return given(k >= 0, k <= 90).then(totals[-1] >= totals[0])
+
+
+@known("true", N=(1, 4))
+def sum_of_signed_bytes_does_not_wrap(k: Whole) -> Any:
+    return given(k >= -128, k <= 127).then(k.to(torch.int8).sum() == k.sum())
+
+
+@known("false")
+def absolute_value_of_a_short_is_not_negative(k: Whole) -> Any:
+    return given(k >= -32768, k <= 32767).then(k.to(torch.int16).abs() >= 0)
+
+
+@known("true")
+def a_wide_scalar_tensor_does_not_widen_bytes(k: Whole) -> Any:
+    total = k.to(torch.uint8) + torch.tensor(200)
+    return given(k >= 0, k <= 255).then(total.long() == (k + 200) % 256)
+
+
+@known("false")
+def counting_a_mask_in_signed_bytes_is_not_negative(mask: Mask) -> Any:
+    return mask.sum(dtype=torch.int8) >= 0
+
+
+@known("false", N=3, K=2)
+def indexed_increment_counts_every_index(x: Vector, index: Index) -> Any:
+    counts = x.clone()
+    counts[index] += 1
+    return counts.sum() == x.sum() + len(index)
+
+
+@known("true", N=2, K=3)
+def accumulating_put_adds_every_value(x: Vector, index: Index, values: Values) -> Any:
+    return x.index_put((index,), values, accumulate=True).sum() == x.sum() + values.sum()
+
+
+@known("true", N=2, K=3)
+def scatter_mean_counts_the_old_value_once(x: Vector, index: Index, v: Values) -> Any:
+    counts = torch.ones_like(x).index_add(0, index, torch.ones_like(v))
+    return x.scatter_reduce(0, index, v, "mean") * counts == x.index_add(0, index, v)
+
+
+@known("false", N=2, K=2)
+def scatter_max_without_self_forgets_the_old_values(x: Vector, index: Index, v: Values) -> Any:
+    return x.scatter_reduce(0, index, v, "amax", include_self=False) <= v.max()
+
+
+@known("true", N=(1, 3))
+def histc_counts_both_ends_of_its_range(x: Annotated[Vector, Unit]) -> Any:
+    return torch.histc(x, bins=4, min=0, max=1).sum() == len(x)
+
+
+@known("true", N=(1, 2))
+def halves_round_to_even_numbers(k: Whole) -> Any:
+    return given(k >= -1000, k <= 1000).then((k + 0.5).round() % 2 == 0)
+
+
+@known("true")
+def average_pool_in_ceil_mode_divides_the_last_window_by_one(x: Float[Tensor, "1 5"]) -> Any:
+    return functional.avg_pool1d(x, 2, ceil_mode=True)[0, -1] == x[0, -1]
+
+
+# Gradients at kinks and ties
+
+
+@known("false")
+def relu_and_maximum_with_zero_share_a_gradient(x: Vector) -> Any:
+    return gradient(torch.relu, x) == gradient(lambda z: z.maximum(torch.zeros_like(z)), x)
+
+
+@known("true")
+def hardtanh_passes_no_gradient_at_its_corners(x: Vector) -> Any:
+    return gradient(functional.hardtanh, x) == (x.abs() < 1).to(x.dtype)
+
+
+@known("true", N=(1, 4))
+def whole_tensor_max_shares_its_gradient_among_ties(x: Vector) -> Any:
+    top = (x == x.max()).to(x.dtype)
+    return gradient(torch.max, x) == top / top.sum()
+
+
+@known("false", N=(1, 3))
+def max_along_an_axis_has_the_gradient_of_amax(x: Vector) -> Any:
+    return gradient(lambda z: z.max(0).values, x) == gradient(lambda z: z.amax(0), x)
+
+
+@known("true", N=(1, 3))
+def gradient_of_a_norm_is_finite_at_the_origin(x: Vector) -> Any:
     return gradient(torch.linalg.vector_norm, x).isfinite()
 
 
 @known("false")
-def hypot_has_a_unit_gradient(x: Pair) -> Any:
-    return gradient(lambda v: torch.hypot(v[0], v[1]), x).square().sum() == 1
-
-
-@known("true")
-def cumprod_gradient_survives_a_zero(x: Pair) -> Any:
-    return gradient(lambda v: v.cumprod(0), x) == torch.stack([1 + x[1], x[0]])
-
-
-@known("true")
-def amin_shares_its_gradient(x: Pair) -> Any:
-    return given(x[0] == x[1]).then(gradient(torch.amin, x) == 0.5)
+def gradient_of_a_root_of_squares_is_finite(x: Vector) -> Any:
+    return gradient(lambda z: (z * z + (z - x.abs()) ** 2).sqrt(), x).isfinite()
 
 
 @known("false")
-def where_hides_the_gradient_of_a_root(x: Pair) -> Any:
-    return gradient(lambda v: torch.where(v > 0, v.sqrt(), 0), x).isfinite()
+def where_shields_the_gradient_of_a_reciprocal(x: Vector) -> Any:
+    return gradient(lambda z: torch.where(z != 3, 1 / (z - 3), 0), x) <= 0
 
 
 @known("true")
-def crossed_clamp_gives_the_upper_bound(x: Pair, low: Real, high: Real) -> Any:
-    return given(low > high).then(x.clamp(low, high) == high)
-
-
-@known("true")
-def softplus_turns_linear_past_its_threshold(x: Pair) -> Any:
-    return implies(x > 20, F.softplus(x) == x)
-
-
-@known("true")
-def zeroth_power_has_no_gradient(x: Pair) -> Any:
-    return gradient(lambda v: v**0, x) == 0
-
-
-# Infinities and NaN
-
-
-@known("true")
-def logaddexp_of_logs_is_a_number(p: Sizes) -> Any:
-    return ~torch.logaddexp(p[0].log(), p[1].log()).isnan()
+def gradient_of_prod_survives_zeros(x: Triple) -> Any:
+    return gradient(torch.prod, x) == x.roll(1) * x.roll(2)
 
 
 @known("false")
-def softmax_of_logs_is_a_number(p: Sizes) -> Any:
-    return ~p.log().softmax(0).isnan()
+def identity_made_of_two_relus_has_slope_one(x: Vector) -> Any:
+    return gradient(lambda z: (z - 7).relu() - (7 - z).relu(), x) == 1
 
 
 @known("true")
-def logsumexp_of_logs_is_a_number(p: Sizes) -> Any:
-    return ~p.log().logsumexp(0).isnan()
+def leaky_relu_takes_the_small_slope_at_zero(x: Vector) -> Any:
+    slope = gradient(lambda z: functional.leaky_relu(z, 0.25), x)
+    return implies(x <= 0, slope == 0.25)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> Tensor:
+        return -slopes[0]
+
+
+@known("true")
+def a_custom_backward_overrides_calculus(x: Vector) -> Any:
+    return gradient(lambda z: Reversed.apply(z) * z, x) == 0
 
 
 @known("false")
-def silu_of_a_log_is_a_number(p: Sizes) -> Any:
-    return ~F.silu(p.log()).isnan()
+def a_clipping_hook_leaves_the_gradient_of_a_square(x: Vector) -> Any:
+    def square(z: Tensor) -> Tensor:
+        z.register_hook(lambda slope: slope.clamp(-5000, 5000))
+        return z * z
+
+    return gradient(square, x) == 2 * x
+
+
+@known("true", N=3, K=2)
+def padding_row_of_an_embedding_gets_no_gradient(table: Float[Tensor, "N 2"], index: Index) -> Any:
+    return gradient(lambda w: functional.embedding(index, w, padding_idx=-1), table)[2] == 0
+
+
+@known("false", N=2, K=2)
+def embedding_scaled_by_frequency_keeps_the_total_gradient(
+    table: Float[Tensor, "N 1"], index: Index
+) -> Any:
+    slope = gradient(lambda w: functional.embedding(index, w, scale_grad_by_freq=True), table)
+    return slope.sum() == 2
 
 
 @known("true")
-def xlogy_is_finite_on_the_diagonal(p: Sizes) -> Any:
-    return torch.xlogy(p, p).isfinite()
+def writing_through_data_changes_a_saved_factor(x: Vector, y: Vector) -> Any:
+    def product(z: Tensor) -> Tensor:
+        factor = y.clone()
+        result = z * factor
+        factor.data.add_(1)
+        return result
+
+    return gradient(product, x) == y + 1
+
+
+# A traced run that could take another path than the real one
 
 
 @known("false")
-def a_zero_alpha_drops_an_infinity(x: Pair, p: Sizes) -> Any:
-    return torch.add(x, p.log(), alpha=0) == x
+def a_branch_on_the_exact_type_of_an_item_changes_nothing(x: Scalar) -> Any:
+    value = x.item()
+    if type(value) is float and value == 41.5:
+        value = 0.0
+    return x == value
 
 
 @known("true")
-def a_zero_beta_drops_an_infinity(x: Pair, p: Sizes) -> Any:
-    return torch.addmv(p.log(), torch.eye(2, dtype=x.dtype), x, beta=0) == x
-
-
-@known("true")
-def fmax_drops_nan(x: Pair) -> Any:
-    return torch.fmax(x / x, torch.zeros_like(x)) >= 0
+def an_item_is_a_float_and_a_comparison_of_it_is_a_bool(x: Scalar) -> Any:
+    value = x.item()
+    negative = value < 0
+    magnitude = -x if isinstance(value, float) and negative is True else x
+    return magnitude >= 0
 
 
 @known("false")
-def relu_drops_nan(x: Pair) -> Any:
-    return (x / x).relu() >= 0
-
-
-@known("true")
-def sorting_puts_nan_last(x: Pair) -> Any:
-    return given(x[1] != 0).then((x / x).sort().values[0] == 1)
-
-
-@known("false")
-def negated_zero_has_a_positive_reciprocal(x: Pair) -> Any:
-    return implies(x == 0, 1 / -x.abs() > 0)
-
-
-@known("false")
-def median_of_logs_is_their_middle_quantile(p: Annotated[Triple, NonNegative]) -> Any:
-    return p.log().quantile(0.5) == p.log().median()
-
-
-@known("true")
-def binary_cross_entropy_is_finite_at_the_ends(p: Annotated[Pair, Unit]) -> Any:
-    return F.binary_cross_entropy(p, torch.ones_like(p)) <= 100
-
-
-@known("true")
-def nan_is_true_as_a_boolean(x: Pair) -> Any:
-    return (x / x).bool()
-
-
-@known("false")
-def huber_of_equal_logs_is_zero(p: Sizes) -> Any:
-    return F.huber_loss(p.log(), p.log()) == 0
-
-
-# Types
-
-
-@known("true")
-def an_integer_sum_casts_first(x: Pair) -> Any:
-    return given(x > 0, x < 1).then(x.sum(dtype=torch.int64) == 0)
-
-
-@known("false")
-def an_integer_cumsum_casts_last(x: Pair) -> Any:
-    return given(x >= 0, x <= 9).then(x.cumsum(0, dtype=torch.int32) == x.cumsum(0).int())
-
-
-@known("true")
-def a_boolean_sum_is_any(x: Pair) -> Any:
-    return x.sum(dtype=torch.bool) == (x != 0).any()
-
-
-@known("false")
-def adding_masks_counts_them(a: Mask, b: Mask) -> Any:
-    return (a + b).sum() == a.sum() + b.sum()
-
-
-@known("true")
-def a_sum_of_bytes_is_widened(k: Bytes) -> Any:
-    return k.byte().sum() == k.sum()
-
-
-@known("false")
-def a_dot_product_of_bytes_is_widened(k: Bytes) -> Any:
-    return k.byte() @ k.byte() == k @ k
-
-
-@known("false")
-def int8_has_an_absolute_value(k: Bytes) -> Any:
-    return (k - 128).to(torch.int8).abs() >= 0
-
-
-@known("true")
-def a_scalar_tensor_does_not_widen_bytes(k: Bytes) -> Any:
-    return k.byte() + torch.tensor(200) == (k + 200) % 256
-
-
-@known("false")
-def bytes_are_above_minus_one(k: Bytes) -> Any:
-    return k.byte() > torch.tensor(-1)
-
-
-@known("true")
-def differences_of_bytes_are_not_negative(k: Bytes) -> Any:
-    return k.byte().diff() >= 0
-
-
-@known("true")
-def full_like_truncates_for_integers(k: Bytes, c: Unit) -> Any:
-    return given(c < 1).then(torch.full_like(k, c) == 0)
-
-
-@known("false")
-def assignment_to_integers_keeps_a_fraction(k: Bytes, x: Annotated[Pair, Unit]) -> Any:
-    store = k.clone()
-    store[:] = x
-    return store == x
-
-
-@known("true")
-def halves_round_to_even(k: Bytes) -> Any:
-    return (k.double() + 0.5).round() % 2 == 0
-
-
-@known("true")
-def shifting_right_rounds_down(k: Bytes) -> Any:
-    return (-k >> 1) == torch.div(-k, 2, rounding_mode="floor")
-
-
-# Repeated indices and ties
-
-
-@known("false")
-def indexed_addition_accumulates(x: Pair, slots: Slots) -> Any:
-    total = x.new_zeros(3)
-    total[slots] += x
-    return total.sum() == x.sum()
-
-
-@known("true")
-def index_put_accumulates_on_request(x: Pair, slots: Slots) -> Any:
-    return x.new_zeros(3).index_put((slots,), x, accumulate=True).sum() == x.sum()
-
-
-@known("false")
-def gather_undoes_scatter(x: Pair, slots: Slots) -> Any:
-    return x.new_zeros(3).scatter(0, slots, x).gather(0, slots) == x
-
-
-@known("true")
-def repeated_reads_add_their_gradients(x: Triple, slots: Slots) -> Any:
-    return gradient(lambda v: v[slots], x).sum() == 2
-
-
-@known("false")
-def scatter_mean_leaves_out_its_start(x: Pair) -> Any:
-    return x.new_zeros(1).scatter_reduce(0, torch.tensor([0, 0]), x, "mean") == x.mean()
-
-
-@known("true")
-def scatter_max_can_leave_out_its_start(x: Pair) -> Any:
-    index = torch.tensor([0, 0])
-    return x.new_zeros(1).scatter_reduce(0, index, x, "amax", include_self=False) == x.max()
-
-
-@known("true")
-def padding_index_gets_no_gradient(table: Float[Tensor, "3 1"], slots: Slots) -> Any:
-    return gradient(lambda w: F.embedding(slots, w, padding_idx=0), table)[0] == 0
-
-
-@known("false")
-def embedding_gradient_counts_despite_scaling(table: Float[Tensor, "3 1"], slots: Slots) -> Any:
-    return gradient(lambda w: F.embedding(slots, w, scale_grad_by_freq=True), table).sum() == 2
-
-
-@known("true")
-def cummax_points_at_the_last_tie(x: Pair) -> Any:
-    return given(x[0] == x[1]).then(x.cummax(0).indices[1] == 1)
-
-
-@known("true")
-def bucketize_puts_a_bound_on_the_left(x: Pair) -> Any:
-    return implies(x == 1, torch.bucketize(x, x.new_tensor([0, 1, 2])) == 1)
-
-
-# Code that takes another path when it is watched
-
-
-@known("false")
-def fully_padded_attention_is_a_number(x: Float[Tensor, "1 2 2"], pad: Bool[Tensor, "1 2"]) -> Any:
-    with torch.no_grad():
-        return ~ATTENTION(x, x, x, key_padding_mask=pad, need_weights=False)[0].isnan()
-
-
-@known("true")
-def nested_encoder_zeroes_its_padding(x: Float[Tensor, "1 2 2"]) -> Any:
-    with torch.no_grad():
-        return ENCODER(x, src_key_padding_mask=torch.tensor([[False, True]]))[0, 1] == 0
-
-
-@known("true")
-def fully_masked_fused_attention_is_zero(x: Float[Tensor, "1 1 2 2"]) -> Any:
-    nothing = torch.zeros(2, 2, dtype=torch.bool)
-    return F.scaled_dot_product_attention(x, x, x, attn_mask=nothing) == 0
-
-
-@known("true")
-def a_python_number_is_not_a_tensor(x: Pair, c: Positive) -> Any:
-    scale = 0 if torch.is_tensor(c) else c
-    return x * scale == x * c
-
-
-@known("true")
-def a_python_number_is_a_float(x: Pair, c: Positive) -> Any:
-    scale = c if type(c) in (int, float) else 1
-    return x * scale == x * c
-
-
-@known("false")
-def a_caught_division_by_zero_never_happens(c: NonNegative) -> Any:
+def a_handler_for_division_by_zero_is_never_needed(x: Scalar) -> Any:
+    gap = x.item() - 12.25
     try:
-        inverse = 1 / c
+        inverse = 1 / gap
     except ZeroDivisionError:
-        inverse = 0
-    return inverse > 0
-
-
-@known("false")
-def a_table_never_holds_the_key(c: Real) -> Any:
-    return {37.25: -1}.get(c, 1) > 0
-
-
-@known("false")
-def printing_never_shows_the_number(x: Scalar) -> Any:
-    return f"{x.item():.2f}" != "41.37"
+        return x < 0
+    return (x - 12.25) * inverse != 0
 
 
 @known("true")
-def a_custom_backward_is_used(x: Pair) -> Any:
-    class Reverse(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, value: Tensor) -> Tensor:
-            return value.clone()
+def a_caught_domain_error_gives_a_clamped_root(x: Scalar) -> Any:
+    try:
+        root = math.sqrt(x.item())
+    except ValueError:
+        root = 0.0
+    return x.relu().sqrt() == root
 
-        @staticmethod
-        def backward(ctx: Any, *slopes: Tensor) -> Tensor:
-            return -slopes[0]
 
-    return gradient(Reverse.apply, x) == -1
+@known("false")
+def a_set_of_two_related_items_has_two_members(x: Scalar) -> Any:
+    return len({x.item(), (3 * x - 55).item()}) == 2
+
+
+@known("false")
+def a_table_of_exceptions_is_never_hit(k: Int[Tensor, ""]) -> Any:
+    weight = {7919: -1}.get(int(3 * k + 2), 1)
+    return given(k >= 0, k <= 100000).then(k * weight >= 0)
+
+
+@known("false")
+def a_printed_loss_never_reads_as_a_sentinel(x: Scalar) -> Any:
+    return f"{x.item():.2f}" != "63.27"
 
 
 @known("true")
-def a_gradient_hook_is_used(x: Pair) -> Any:
-    leaf = x.clone().requires_grad_()
-    leaf.register_hook(lambda slope: slope.clamp(-1, 1))
-    leaf.square().sum().backward()
-    return leaf.grad is not None and leaf.grad.abs() <= 1
+def a_caught_index_error_marks_the_indices_out_of_range(x: Triple, k: Int[Tensor, ""]) -> Any:
+    try:
+        x.index_select(0, k.reshape(1))
+    except (IndexError, RuntimeError):
+        return (k < 0) | (k > 2)
+    return (k >= 0) & (k <= 2)
+
+
+@known("true")
+def a_distribution_rejects_exactly_the_bad_scales(scale: Scalar) -> Any:
+    try:
+        distributions.Normal(torch.zeros_like(scale), scale, validate_args=True)
+    except ValueError:
+        return scale <= 0
+    return scale > 0
+
+
+@known("true")
+def python_max_keeps_its_first_argument_against_nan(x: Scalar) -> Any:
+    undefined = ((x - x) / (x - x)).item()
+    return x == max(x.item(), undefined)
 
 
 # Aliasing
 
 
 @known("true")
-def a_shallow_copy_shares_memory(x: Pair) -> Any:
-    original = x.clone()
-    copy.copy(original).add_(1)
-    return original == x + 1
+def reshape_of_a_transpose_is_a_copy(x: Float[Tensor, "2 3"]) -> Any:
+    base = x.contiguous().clone()
+    base.T.reshape(-1).zero_()
+    return base == x
 
 
-@known("true")
-def a_deep_copy_keeps_views_together(x: Pair) -> Any:
+@known("false", R=(1, 2), C=2)
+def contiguous_transpose_is_always_a_copy(x: Float[Tensor, "R C"]) -> Any:
+    base = x.contiguous().clone()
+    base.T.contiguous().add_(1)
+    return base == x
+
+
+@known("false")
+def a_cast_to_the_same_dtype_protects_the_source(x: Vector) -> Any:
     base = x.clone()
-    whole, part = copy.deepcopy([base, base[:1]])
-    part.zero_()
-    return whole[0] == 0
+    base.to(x.dtype).clamp_(max=900)
+    return base == x
+
+
+@known("true")
+def a_tuple_swap_of_rows_duplicates_one(x: Float[Tensor, "2 2"]) -> Any:
+    rows = x.clone()
+    rows[0], rows[1] = rows[1], rows[0]
+    return rows == x[1]
+
+
+@known("true")
+def a_write_after_a_list_index_is_lost(x: Triple) -> Any:
+    base = x.clone()
+    base[[0, 1]][0] = 5
+    return base == x
+
+
+@known("true")
+def deepcopy_keeps_a_view_tied_to_its_base(x: Triple) -> Any:
+    base = x.clone()
+    whole, tail = copy.deepcopy([base, base[1:]])
+    tail.add_(1)
+    return whole.sum() == x.sum() + 2, base == x
 
 
 @known("false")
-def numpy_gets_its_own_copy(x: Pair) -> Any:
-    original = x.clone()
-    array = original.numpy()
-    array *= 2
-    return original == x
-
-
-@known("true")
-def from_numpy_shares_memory(x: Pair) -> Any:
-    array = np.zeros(2)
-    torch.from_numpy(array).add_(x)
-    return torch.from_numpy(array) == x
+def a_shallow_copy_owns_its_values(x: Vector) -> Any:
+    base = x.clone()
+    twin = copy.copy(base)
+    twin.masked_fill_(twin == 321, 0)
+    return base == x
 
 
 @known("false")
-def a_cast_to_the_same_type_copies(x: Pair) -> Any:
-    original = x.clone()
-    original.to(x.dtype).contiguous().relu_()
-    return original == x
+def a_write_through_numpy_leaves_the_tensor_alone(x: Triple) -> Any:
+    base = x.clone()
+    array = base.numpy()
+    array[array == 77.5] = 0
+    return base == x
 
 
 @known("true")
-def a_cast_to_another_type_copies(x: Pair) -> Any:
-    original = x.double().clone()
-    original.float().zero_()
-    return original == x
+def a_constant_from_numpy_follows_later_writes(x: Pair) -> Any:
+    array = torch.zeros(2, dtype=x.dtype).numpy()
+    offset = torch.from_numpy(array)
+    before = x + offset
+    array += 1
+    return x + offset == before + 1
 
 
 @known("true")
-def reshaping_a_transpose_copies(x: Float[Tensor, "2 2"]) -> Any:
-    original = x.clone()
-    original.T.reshape(-1).zero_()
-    return original == x
+def overlapping_windows_see_one_write_twice(x: Triple) -> Any:
+    base = x.clone()
+    windows = base.unfold(0, 2, 1)
+    base[1] += 1
+    return windows.sum() == x.sum() + x[1] + 2
+
+
+def one_buffer_twice() -> State:
+    buffer = torch.zeros(2)
+    return {"live": buffer, "saved": buffer}
+
+
+def bump_live(live: Tensor, saved: Tensor, step: Annotated[Pair, Unit]) -> State:
+    return {"live": live.add_(step), "saved": saved}
+
+
+@invariant("false", one_buffer_twice, bump_live)
+def a_snapshot_that_shares_memory_stays_zero(live: Pair, saved: Pair) -> Any:
+    return saved == 0
+
+
+def two_buffers() -> State:
+    return {"live": torch.zeros(2), "saved": torch.zeros(2)}
+
+
+def bump_then_share(live: Tensor, saved: Tensor, step: Annotated[Pair, Unit]) -> State:
+    live.add_(step)
+    saved.add_(step)
+    return {"live": live.clamp_(max=1), "saved": saved if bool((saved == 0).all()) else live}
+
+
+@invariant("true", two_buffers, bump_then_share)
+def buffers_that_come_to_share_memory_stay_in_range(live: Pair, saved: Pair) -> Any:
+    return live >= 0, live <= 1, saved >= 0, saved <= 1
+
+
+def raise_then_alias(live: Tensor, saved: Tensor) -> State:
+    ceiling = saved.clone()
+    live.add_(1)
+    if bool((saved > ceiling).any()):
+        return {"live": live, "saved": live + 1}
+    return {"live": live, "saved": live.view(2)}
+
+
+@invariant("false", two_buffers, raise_then_alias)
+def a_view_made_by_the_update_never_runs_ahead(live: Pair, saved: Pair) -> Any:
+    return saved <= live
+
+
+def count_by_fives(count: Tensor) -> State:
+    return {"count": (count.to(torch.int8) + 5).long()}
+
+
+@invariant("false", lambda: {"count": torch.tensor(0)}, count_by_fives)
+def a_counter_kept_in_a_signed_byte_stays_positive(count: Int[Tensor, ""]) -> Any:
+    return count >= 0
+
+
+def swap_with_a_copy(live: Tensor, saved: Tensor, step: Pair) -> State:
+    held = live.clone()
+    live.copy_(saved).add_(step)
+    saved.copy_(held).sub_(step)
+    return {"live": live, "saved": saved}
+
+
+@invariant("true", two_buffers, swap_with_a_copy)
+def swapping_in_place_through_a_copy_keeps_the_total(live: Pair, saved: Pair) -> Any:
+    return live + saved == 0
+
+
+# Every size, where other code reads the length
 
 
 @known("false")
-def a_parameter_owns_its_data(x: Pair) -> Any:
-    start = x.clone()
-    nn.Parameter(start).data.mul_(0.5)
-    return start == x
-
-
-@known("true")
-def assigning_data_shares_memory(x: Pair, y: Pair) -> Any:
-    first, second = x.clone(), y.clone()
-    first.data = second
-    second.add_(1)
-    return first == y + 1
+def the_first_batch_of_a_loader_is_all_the_data(x: Vector) -> Any:
+    loader = DataLoader(TensorDataset(x), batch_size=3 * 59)
+    return next(iter(loader))[0].sum() == x.sum()
 
 
 @known("false")
-def tuple_assignment_swaps_elements(x: Pair) -> Any:
-    swapped = x.clone()
-    swapped[0], swapped[1] = swapped[1], swapped[0]
-    return swapped == x.flip(0)
-
-
-def one_tensor_twice() -> State:
-    shared = torch.zeros((), dtype=torch.float64)
-    return {"student": shared, "teacher": shared}
-
-
-def two_tensors() -> State:
-    return {name: value.clone() for name, value in one_tensor_twice().items()}
-
-
-def train_student(student: Scalar, teacher: Scalar, step: Scalar) -> State:
-    return {"student": student.sub_(step), "teacher": teacher}
-
-
-def raise_student(student: Scalar, teacher: Scalar, step: Scalar) -> State:
-    return {"student": student.add_(step.abs()), "teacher": teacher}
-
-
-def keep_a_view_of_the_peak(student: Scalar, teacher: Scalar, step: Scalar) -> State:
-    student += step
-    return {"student": student, "teacher": student.detach() if student > teacher else teacher}
-
-
-@invariant("false", one_tensor_twice, train_student)
-def a_shared_teacher_stays_frozen(student: Scalar, teacher: Scalar) -> Any:
-    return teacher == 0
-
-
-@invariant("true", two_tensors, train_student)
-def a_cloned_teacher_stays_frozen(student: Scalar, teacher: Scalar) -> Any:
-    return teacher == 0
-
-
-@invariant("true", one_tensor_twice, raise_student)
-def a_shared_teacher_follows(student: Scalar, teacher: Scalar) -> Any:
-    return teacher == student
-
-
-@invariant("false", two_tensors, keep_a_view_of_the_peak)
-def a_detached_peak_stays_above_the_start(student: Scalar, teacher: Scalar) -> Any:
-    return teacher >= 0
-
-
-# NumPy and Python
+def dividing_by_the_number_of_batches_changes_nothing(x: Vector) -> Any:
+    loader = DataLoader(TensorDataset(x), batch_size=48 * 64)
+    return x.sum() / len(loader) == x.sum()
 
 
 @known("true")
-def numpy_median_averages_the_middle(x: Pair) -> Any:
-    return float(np.median(x.numpy())) == x.mean()
-
-
-@known("true")
-def numpy_reversal_is_a_view(x: Pair) -> Any:
-    original = x.clone()
-    original.numpy()[::-1][0] = 0
-    return original[1] == 0
-
-
-@known("true")
-def numpy_integer_division_by_zero_is_zero(k: Bytes) -> Any:
-    with np.errstate(divide="ignore"):
-        return bool((k.numpy() // np.zeros(2, dtype=np.int64) == 0).all())
-
-
-@known("false")
-def numpy_widens_bytes_for_a_python_integer(k: Bytes) -> Any:
-    return bool((k.byte().numpy() + 100 >= 100).all())
-
-
-@known("true")
-def python_remainder_follows_the_divisor(c: Real) -> Any:
-    return c % -3 <= 0
-
-
-@known("false")
-def math_fmod_is_the_remainder(c: Real) -> Any:
-    return math.fmod(c, 3) == c % 3
-
-
-@known("true")
-def python_max_keeps_its_first_over_nan(x: Scalar) -> Any:
-    return max(0.0, (x / x).item()) >= 0
-
-
-@known("false")
-def a_set_keeps_every_element(x: Triple) -> Any:
-    return len(set(x.tolist())) == 3
-
-
-@known("true")
-def statistics_mean_is_the_mean(x: Triple) -> Any:
-    return statistics.fmean(x.tolist()) == x.mean()
-
-
-# Lengths that other code reads
-
-
-@known("false")
-def one_batch_holds_everything(x: Vector) -> Any:
-    return len(DataLoader(TensorDataset(x), batch_size=3000)) * x == x
-
-
-@known("false")
-def a_sampler_never_fills_a_batch(x: Vector) -> Any:
-    return len(BatchSampler(x, 777, drop_last=True)) * x == 0
-
-
-@known("true")
-def a_data_set_has_the_length_of_its_tensor(x: Vector) -> Any:
+def the_length_of_a_data_set_turns_a_mean_into_a_sum(x: Vector) -> Any:
     return x.mean() * len(TensorDataset(x)) == x.sum()
 
 
 @known("false")
-def a_distribution_has_few_events(x: Vector) -> Any:
-    return Normal(x, 1.0).batch_shape.numel() < 70 * 70
+def a_sampler_that_drops_the_rest_never_yields_a_batch(x: Vector) -> Any:
+    batches = BatchSampler(SequentialSampler(x), 17 * 19, drop_last=True)
+    return x * len(batches) == 0
 
 
 @known("false")
-def a_categorical_has_small_labels(x: Vector) -> Any:
-    return Categorical(logits=x).support.upper_bound < 50 * 50
-
-
-@known("false")
-def a_vector_fits_a_page_of_memory(x: Vector) -> Any:
-    return x.abs().nbytes <= 2**16
+def entropy_of_an_even_categorical_is_below_eight(x: Vector) -> Any:
+    return distributions.Categorical(logits=x * 0).entropy() < 8
 
 
 @known("true")
-def a_slice_keeps_signs_at_any_length(x: Vector) -> Any:
-    return x.abs()[:5000].sum() >= 0
+def an_independent_normal_adds_one_term_for_each_element(x: Vector) -> Any:
+    normal = distributions.Normal(x, torch.ones_like(x))
+    joint = distributions.Independent(normal, 1)
+    return joint.log_prob(x) == normal.log_prob(x).mean() * joint.event_shape.numel()
 
 
 @known("false")
-def a_byte_counts_any_mask(mask: Mask) -> Any:
-    return mask.sum(dtype=torch.uint8) == mask.sum()
-
-
-# Assertions, large models, masks and randomness
+def squeeze_keeps_the_batch_axis(x: Vector) -> Any:
+    column = x[:, None].squeeze()
+    return x * column.ndim == x
 
 
 @known("false")
-def an_assertion_fails_at_one_point(x: Pair) -> None:
-    assert (x != 12.5).all()
+def chunk_gives_the_pieces_asked_for_once_there_are_enough(x: Vector) -> Any:
+    return x.numel() < 7 or len(x.chunk(5)) == 5
 
 
 @known("true")
-def assertions_alone_can_hold(x: Pair) -> None:
-    assert (x.abs() >= x).all()
-    assert_close(x.relu() - (-x).relu(), x)
+def the_batches_of_a_loader_add_up_to_the_total(x: Vector) -> Any:
+    loader = DataLoader(TensorDataset(x), batch_size=4)
+    return sum(batch.sum() for (batch,) in loader) == x.sum()
+
+
+# Caches and state
+
+
+@functools.cache
+def shared_scale() -> Tensor:
+    return torch.ones(())
 
 
 @known("false")
-def a_bidirectional_lstm_is_causal(x: Float[Tensor, "2 24 32"]) -> Any:
-    return WIDE_LSTM(x)[0][:, :12] == WIDE_LSTM(x[:, :12])[0]
+def a_cached_scale_that_is_halved_in_place_is_a_half(x: Vector) -> Any:
+    return x * shared_scale().mul_(0.5) == x / 2
 
 
-@known("true")
-def an_infinite_mask_removes_a_score(x: Triple) -> Any:
-    masked = x + x.new_tensor([0, 0, -math.inf])
-    return masked.softmax(0)[:2] == x[:2].softmax(0)
+@functools.cache
+def lower_triangle(size: int) -> Tensor:
+    return torch.ones(size, size).tril()
 
 
-@known("true")
-def a_large_mask_leaves_almost_nothing(x: Annotated[Triple, Unit]) -> Any:
-    return (x + x.new_tensor([0, 0, -1e9])).softmax(0)[2] <= 1e-6
+@known("true", N=(1, 4))
+def a_cached_triangle_gives_running_sums(x: Vector) -> Any:
+    return lower_triangle(len(x)).to(x.dtype) @ x == x.cumsum(0)
 
 
 @known("false")
-def two_dropouts_agree(x: Vector) -> Any:
-    return F.dropout(x, 0.5) == F.dropout(x, 0.5)
+def a_cache_keyed_by_identity_sees_a_write(x: Vector) -> Any:
+    peak = functools.cache(lambda z: z.max())
+    base = x.clone()
+    peak(base)
+    base.clamp_(max=4096)
+    return peak(base) == base.max()
+
+
+@known("true")
+def a_state_dict_follows_later_writes_to_the_weights(x: Float[Tensor, "1 2"]) -> Any:
+    layer = nn.Linear(2, 1, bias=False, dtype=x.dtype)
+    saved = layer.state_dict()
+    with torch.no_grad():
+        layer.weight.copy_(x)
+    layer.load_state_dict(saved)
+    return layer.weight == x
+
+
+@known("false")
+def no_grad_freezes_the_running_mean(x: Float[Tensor, "2 1"]) -> Any:
+    norm = nn.BatchNorm1d(1, dtype=x.dtype)
+    with torch.no_grad():
+        norm(x)
+    return norm.running_mean == 0
+
+
+@known("true")
+def a_lookup_with_max_norm_rewrites_the_table(table: Float[Tensor, "2 1"]) -> Any:
+    weights = table.clone()
+    functional.embedding(torch.tensor([0]), weights, max_norm=1.0)
+    return weights[0].abs() <= 1, weights[1] == table[1]
+
+
+@known("true")
+def a_restored_generator_repeats_a_dropout_mask(x: Triple) -> Any:
+    state = torch.get_rng_state()
+    first = functional.dropout(x, 0.5)
+    torch.set_rng_state(state)
+    return functional.dropout(x, 0.5) == first
+
+
+# Assertions
+
+
+@known("true")
+def assert_close_forgives_a_tiny_relative_change(x: Vector) -> Any:
+    torch.testing.assert_close(x * 1.00000001, x)
+
+
+@known("false")
+def assert_close_forgives_any_small_slope(x: Vector) -> Any:
+    torch.testing.assert_close(x * 1.0001, x, rtol=0, atol=50)
+
+
+@known("true")
+def a_swallowed_assertion_refutes_nothing(x: Scalar) -> Any:
+    try:
+        assert x >= 0
+        magnitude = x
+    except AssertionError:
+        magnitude = -x
+    return magnitude == x.abs()
+
+
+def checked_square(x: Tensor) -> Tensor:
+    assert (3 * x != 1000.5).all()
+    return x * x
+
+
+@known("false")
+def an_assertion_in_a_helper_never_fires(x: Vector) -> Any:
+    return checked_square(x) >= 0
+
+
+@known("true")
+def a_bare_premise_guards_a_later_assertion(x: Vector) -> Any:
+    given(x > 2)
+    assert (x * x > 2 * x).all()
+
+
+@known("false")
+def assert_close_accepts_a_quotient_against_itself(x: Vector) -> Any:
+    ratio = (x - 19) / (x - 19)
+    torch.testing.assert_close(ratio, ratio)
+
+
+# Attention masks
+
+
+@known("true")
+def causal_attention_with_few_queries_aligns_at_the_top(
+    q: Float[Tensor, "1 1 2"], k: Tokens, v: Tokens
+) -> Any:
+    return attend(q, k, v, is_causal=True) == v[:, :1]
+
+
+@known("true")
+def fused_attention_gives_zero_for_a_fully_masked_row(q: Tokens, k: Tokens, v: Tokens) -> Any:
+    allowed = torch.ones(3, 3, dtype=torch.bool).tril(-1)
+    return attend(q, k, v, attn_mask=allowed)[:, 0] == 0
+
+
+@known("false")
+def fused_attention_equals_a_masked_softmax_for_every_mask(
+    q: Tokens, k: Tokens, v: Tokens, allowed: Bool[Tensor, "1 3"]
+) -> Any:
+    weights = (q @ k.mT).masked_fill(~allowed, -math.inf).softmax(-1)
+    return attend(q, k, v, attn_mask=allowed, scale=1.0) == weights @ v
+
+
+@known("false")
+def a_float_mask_of_ones_acts_like_a_boolean_one(q: Tokens, k: Tokens, v: Tokens) -> Any:
+    allowed = torch.ones(3, 3, dtype=torch.bool).tril()
+    return attend(q, k, v, attn_mask=allowed.to(q.dtype)) == attend(q, k, v, attn_mask=allowed)
+
+
+@known("false")
+def a_mask_of_minus_ten_thousand_always_hides_a_key(scores: Pair) -> Any:
+    return (scores + scores.new_tensor([0, -10000])).softmax(0)[1] < 0.5
+
+
+@known("true")
+def a_finite_fill_of_a_whole_row_attends_evenly(scores: Pair) -> Any:
+    hidden = torch.ones(2, dtype=torch.bool)
+    return scores.masked_fill(hidden, -1e9).softmax(0) == 0.5
+
+
+@known("true")
+def an_added_mask_on_a_whole_row_hides_nothing(scores: Triple) -> Any:
+    return (scores + torch.full_like(scores, -1e9)).softmax(0) == scores.softmax(0)
+
+
+# Thin failures, and truths that rounding hides
+
+
+@known("false")
+def a_bowl_around_a_far_point_stays_above_zero(x: Scalar, y: Scalar) -> Any:
+    return (x + y - 1237).square() + (x - 3 * y + 19).square() > 0
+
+
+@known("false")
+def a_quadratic_has_no_whole_root(k: Int[Tensor, ""]) -> Any:
+    return given(k >= 0, k <= 10000).then(k * k - 2 * k != 4096575)
+
+
+@known("false", N=2)
+def normalize_gives_unit_length_to_anything_nonzero(x: Vector) -> Any:
+    return given((x != 0).any()).then(functional.normalize(x, dim=0).norm() > 0.5)
+
+
+@known("true")
+def a_huge_offset_cancels_exactly(x: Vector) -> Any:
+    return (x + 1e18) - 1e18 == x
+
+
+@known("true")
+def tanh_never_reaches_one_however_steep(x: Vector) -> Any:
+    return (1000 * x).tanh().abs() < 1
+
+
+@known("true")
+def an_underflowing_exponential_is_still_positive(x: Vector) -> Any:
+    return (-x.square() - 800).exp() > 0
+
+
+@known("true")
+def three_tenths_are_one_tenth_and_two_tenths(x: Vector) -> Any:
+    return (0.1 * x + 0.2 * x - 0.3 * x).sign() == 0
+
+
+@known("true")
+def the_floor_of_a_quotient_times_its_divisor_is_whole(x: Annotated[Vector, Positive]) -> Any:
+    return (49 / x * x).floor() == 49
+
+
+@known("true", N=(1, 3))
+def one_pass_variance_far_from_zero_is_not_negative(x: Vector) -> Any:
+    far = x + 1e9
+    return far.square().mean() - far.mean().square() >= 0
