@@ -26,6 +26,14 @@ def numbers_in(steps: list[dis.Instruction]) -> list[float]:
     return [part for part in parts if type(part) in (int, float)]
 
 
+def tests_identity(steps: list[dis.Instruction]) -> bool:
+    """Whether ``is``, or a ``case`` such as ``True``, compares with anything but ``None``."""
+    return any(
+        step.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None)
+        for before, step in pairwise(steps)
+    )
+
+
 def makes_assertions(function: Any, depth: int = 0) -> bool:
     """Whether it asserts something itself, or through a helper that exists only to do so.
 

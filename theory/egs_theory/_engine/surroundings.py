@@ -24,7 +24,7 @@ from torch import Tensor
 from egs_theory._engine import places
 from egs_theory._engine.conditions import given
 from egs_theory._engine.generators import seeded
-from egs_theory._engine.reading import instructions, numbers_in
+from egs_theory._engine.reading import instructions, numbers_in, tests_identity
 from egs_theory._engine.tracing.shadows import storage_key
 
 _CLOCKS = {"time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "now", "process_time"}
@@ -58,6 +58,7 @@ class Surroundings:
     cache: The name of something that a run fills in, whatever the values of its inputs.
     numbers: The numbers in its code, which are where it may behave differently.
     has_given: Its code mentions ``given``.
+    tests_identity: Its code uses ``is``, which no stand-in for a truth value can answer.
     asking_types: The globals of the code that mentions ``type``.
     changing: The storages of the tensors that a run changes.
     """
@@ -66,7 +67,7 @@ class Surroundings:
         self.impurity: str | None = None
         self.cache: str | None = None
         self.numbers: dict[float, None] = {}
-        self.has_given = False
+        self.has_given = self.tests_identity = False
         self.asking_types: list[dict[str, Any]] = []
         self.changing: set[int] = set()
         self._seen: dict[int, Any] = {}
@@ -157,6 +158,7 @@ class Surroundings:
             s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
         }
         self.has_given |= "given" in attributes
+        self.tests_identity |= tests_identity(steps)
         yield from (("", number) for number in numbers_in(steps))
         yield from (
             (function.__name__, part)

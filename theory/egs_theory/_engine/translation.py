@@ -189,6 +189,7 @@ def follow(
         recorder = Recorder(clock, forced, possible, axes)
         recorder.scalar_type = claim.setting.scalars
         recorder.replaying = replaying
+        recorder.plain_truths = claim.surroundings.tests_identity
         path = _trace(claim, inputs, recorder, seed)
         namespace = recorder.escaped_from
         if namespace is None or any(namespace is known for known in claim.namespaces):

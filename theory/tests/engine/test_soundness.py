@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import operator
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -361,3 +362,25 @@ def test_fused_attention_is_not_proved_at_infinities():
         return key.grad.isnan()
 
     assert settle(spoils_every_key, examples=20, timeout=600, suggest=False).verdict != "true"
+
+
+def by_case(flag):
+    match flag:
+        case True:
+            return 1
+    return 0
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        (lambda c: (3 * c == 55.5) is not True, "false"),
+        (lambda c: by_case(3 * c == 55.5) == 0, "false"),
+        (lambda c: (c < 0) is (-c > 0), "true"),
+        # A library's own `is` cannot be seen, but the run on the boundary shows its effect.
+        (lambda c: operator.is_not(3 * c == 55.5, True), "false"),
+    ],
+)
+def test_a_traced_comparison_does_not_slip_past_is(body, verdict):
+    outcome = quickly(body)
+    assert (outcome.verdict, outcome.failed) == (verdict, verdict != "true"), outcome

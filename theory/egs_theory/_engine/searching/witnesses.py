@@ -98,6 +98,8 @@ def _boundaries(formula: Formula) -> list[tuple[Expr, ...]]:
     paths = formula.translation.complete[:_MOST_PATHS]
     roots = [part for p in paths for part in (p.context, p.premises, p.conclusion) if part]
     roots += [value for path in paths for sides in path.compared for value in sides.flat]
+    # A comparison may have been made, and then have left no trace in the formulas.
+    roots += [part for path in paths for part in path.origins if part.kind == "logical"]
     forms: dict[Expr, int] = {}
     numbered: dict[Any, int] = {}
     found: dict[int, tuple[Expr, ...]] = {}

@@ -41,6 +41,7 @@ class Recorder:
         compared: The two sides of each comparison of float tensors, in order.
         axes: For a proof of every size, the axis that each marker length stands for.
         replaying: The inputs are known numbers, so the run is an exact evaluation.
+        plain_truths: Each truth value in Python is a real ``bool``, and so a branch.
         origins: The place in the code that each comparison, constant and draw comes from.
         meanings: Floats that are known to stand for something else, such as a logarithm.
         distinct: For an index that a sort gave, that sort. Its indices differ from each other.
@@ -69,7 +70,7 @@ class Recorder:
         self.obstacle: str | None = None
         self.escaped_from: dict[str, Any] | None = None
         self.scalar_type: type = float
-        self.replaying = False
+        self.replaying = self.plain_truths = False
         self.operations: set[str] = set()
         self.origins: dict[Expr, str | None] = {}
         self.meanings: dict[float, Expr] = {}

@@ -39,7 +39,11 @@ def expression_of(value: Any) -> Expr:
 
 
 def wrap(expression: Expr, acts_as: type | None = None) -> Any:
-    return expression.payload if expression.op == "truth" else Scalar(expression, acts_as)
+    if expression.op == "truth":
+        return expression.payload
+    if expression.kind == "logical" and (active := current()) and active.plain_truths:
+        return active.decide(expression)
+    return Scalar(expression, acts_as)
 
 
 def _require(condition: Expr, error: Exception) -> None:
