@@ -15,7 +15,14 @@ def corpus() -> Rows:
 def corpus_failures() -> Figures:
     sets = benchmark("claims")["sets"].values()
     yield f"{sum(len(result['false_claims_missed']) for result in sets)} false claims"
-    yield f"{sum(len(result['false_alarms']) for result in sets)} true claim"
+    yield f"{sum(len(result['false_alarms']) for result in sets) or 'no'} true claim"
+
+
+def rules() -> Figures:
+    result = benchmark("claim_rules")
+    yield f"{result['translated']} of {result['operations']}"
+    yield f"{result['translated'] / result['operations']:.0%}"
+    yield f"{len(result['wrong']) or 'none'} differs"
 
 
 def headline() -> Figures:

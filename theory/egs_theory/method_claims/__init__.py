@@ -29,12 +29,13 @@ def _about_our_code(part: Ledger) -> Ledger:
 
 
 def _with_few_draws(part: Ledger) -> Ledger:
-    """Each claim ends in a proof or a counterexample, so many draws would only cost time."""
+    """Where a proof is expected, many draws would only cost time."""
 
     def lightened(claim: Claim) -> Claim:
         (check,) = claim.checks
         assert isinstance(check, Settled)
-        return replace(claim, checks=[replace(check, examples=40)])
+        few = replace(check, examples=40)
+        return replace(claim, checks=[few]) if claim.expect == "true" else claim
 
     return Ledger(part.title, [lightened(claim) for claim in part.claims], note=part.note)
 
