@@ -131,8 +131,7 @@ def measure(train: Split, val: Split | None, test: Split, only: list[str]) -> di
             continue
         # The components and the plain head are the same in every condition.
         with mock.patch.object(mending, "Rows", return_value=rows):
-            given = {"attributes": None, "seed": 0, **options()}
-            found = mending.mend(train.outputs, val and val.outputs, classes, None, [], [], **given)
+            found = mending.mend(train.outputs, val and val.outputs, classes, **options())
         if name == "100":
             asked.update(found.head.answers)
         new = (test.features @ found.head.weight.T + found.head.bias).argmax(1)

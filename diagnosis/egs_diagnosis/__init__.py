@@ -1,4 +1,4 @@
-"""Find the shortcut that a trained model takes, and mend it, from class labels alone."""
+"""Find the shortcut that a trained model takes, and mend it."""
 
 from egs_diagnosis._diagnose import diagnose
 from egs_diagnosis._findings import ClassSummary, Slice, Trait

@@ -204,11 +204,11 @@ def mend(
     fitted: Outputs,
     held_out: Outputs | None,
     classes: Sequence[str],
-    last: LastLayer | None,
-    confirm: Sequence[Any],
-    reject: Sequence[Any],
-    attributes: Any | None,
-    seed: int,
+    last: LastLayer | None = None,
+    confirm: Sequence[Any] = (),
+    reject: Sequence[Any] = (),
+    attributes: Any | None = None,
+    seed: int = 0,
     *,
     ask: Ask | None = None,
     questions: int = 100,
@@ -287,7 +287,7 @@ def _mend(
         # Out of fold, a row still takes the layer's answer if rounding or a lost bias changed it.
         correct = np.where(is_apart | (real != plain), real == labels, is_apart or trial.correct)
         chance = 0.0 if at_any_cost else 1 / len(classes)
-        judgement = referee.judge(correct, at_any_cost=at_any_cost, chance=chance)
+        judgement = referee.judge(correct, at_any_cost=at_any_cost, chance=chance, is_foreign=True)
         entries.append((judgement, trial, layer, correct))
     best = max(entries, key=lambda entry: entry[1].merit(entry[0]))
     judgement, trial, layer, correct = best if best[0].is_better else entries[0]

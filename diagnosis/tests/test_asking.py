@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 from egs.io import InputError
 from egs_diagnosis import repair
+from egs_diagnosis._repair.verdict import Grouping, Referee
 
 pytestmark = pytest.mark.slow
 
@@ -89,9 +90,22 @@ def test_two_attributes_at_once_by_asking_or_from_columns():
     assert worst(repair(features, labels, attributes=places)) < 0.6
 
 
-def test_a_tenth_of_the_answers_may_be_wrong():
-    head = repair(FEATURES, LABELS, ask=lambda rows: [PLACES[r] ^ (r % 10 == 0) for r in rows])
+def test_a_seventh_of_the_answers_may_be_wrong():
+    head = repair(FEATURES, LABELS, ask=lambda rows: [PLACES[r] ^ (r % 7 == 0) for r in rows])
     assert worst(head) > 0.7
+
+
+def test_a_gain_that_only_moves_the_worst_group_elsewhere_is_refused():
+    groups, place = np.divmod(np.arange(4000), 1000)
+    is_conflicting = np.isin(groups, (1, 2)).astype(int)
+    groupings = [Grouping.of("group", groups, "abcd"), Grouping.of("side", is_conflicting, "uc")]
+
+    def right(*counts):
+        return place < np.array(counts)[groups]
+
+    referee = Referee(right(780, 660, 680, 710), np.arange(4000), groupings)
+    assert not referee.judge(right(780, 720, 720, 660), at_any_cost=True).is_better
+    assert referee.judge(right(780, 720, 720, 690), at_any_cost=True).is_better
 
 
 @pytest.mark.parametrize("answers", [np.arange(800) % 2, LABELS, np.full(800, "land")])
@@ -105,6 +119,18 @@ def test_fewer_answers_than_rows_end_the_questions():
     assert len(repair(FEATURES, LABELS, ask=lambda rows: NAMES[rows[:3]]).answers) == 3
     few = repair(FEATURES[:30], LABELS[:30], ask=lambda rows: [None] * len(rows))
     assert sorted(few.answers) == list(range(30))
+
+
+def test_a_sound_model_is_not_traded_for_a_more_accurate_one_that_takes_the_shortcut():
+    model = nn.Linear(8, 2)
+    with torch.no_grad():
+        model.weight.zero_()[1, 0] = 1
+        model.bias.copy_(torch.tensor([1.0, 0]))
+    train, held_out = ([tuple(map(torch.tensor, draw(1, seed=seed)[:2]))] for seed in (0, 1))
+    result = repair(model, train, held_out=held_out)
+    assert result.comparison.accuracy.after.low > result.comparison.accuracy.before.high
+    assert result.verdict == "unchanged"
+    assert "leaning harder on a shortcut" in result.reason
 
 
 def test_with_a_loader_rows_are_numbered_as_in_its_data_set():

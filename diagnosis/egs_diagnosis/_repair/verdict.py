@@ -74,6 +74,7 @@ class Grouping:
     names: Sequence[str]
     is_coarse: bool = False
     is_inferred: bool = False
+    classes: int = 0  # that it divides
 
     @classmethod
     def of(cls, title: str, codes: Codes, names: Sequence[str], *, is_coarse: bool = False) -> Self:
@@ -92,7 +93,7 @@ class Grouping:
         names = [f"{name} ({kind})" for name in classes for kind in kinds]
         entries = chances[rows, values].astype(float), (labels[rows] * len(kinds) + values, rows)
         members = sparse.csr_array(entries, (len(names), len(labels)))
-        return cls(title, members, names, is_inferred=bool((members.data < 1).any()))
+        return cls(title, members, names, False, bool((members.data < 1).any()), len(classes))
 
     @property
     def sizes(self) -> Codes:
@@ -102,6 +103,11 @@ class Grouping:
     @property
     def lacking(self) -> list[str]:
         return [self.names[group] for group in np.flatnonzero(self.sizes < _FEWEST_TRUSTED)]
+
+    @property
+    def shows_shortcut(self) -> bool:
+        """Whether its groups that have enough rows divide some class."""
+        return not self.is_coarse and (self.sizes >= _FEWEST_JUDGED).sum() > self.classes
 
     @property
     def judged(self) -> sparse.csr_array:
@@ -141,8 +147,15 @@ class Referee:
     def is_cheap(self, after: Mask) -> bool:
         return bool(np.quantile(-self._gains(after, self._all), _SURE_OF_COST) <= MOST_COST)
 
-    def judge(self, after: Mask, *, at_any_cost: bool, chance: float = 0.0) -> Judgement:
-        """A group that is all errors gains by any change, so it must rise above ``chance``."""
+    def judge(
+        self, after: Mask, *, at_any_cost: bool, chance: float = 0.0, is_foreign: bool = False
+    ) -> Judgement:
+        """A group that is all errors gains by any change, so it must rise above ``chance``.
+
+        If the head that stands ``is_foreign``, which is to say not our plain one, it may lean on
+        the shortcut less than ours do. Then a gain counts only where a shortcut would show, or
+        where the worst group has nothing to lose.
+        """
         accuracy = self._change(after, self._all)
         draws = [self._gains(after, grouping) for grouping in self._groupings]
         fine = [
@@ -155,11 +168,15 @@ class Referee:
         for grouping, gains in zip(self._groupings, draws, strict=True):
             old, new = grouping.worst(self._before), grouping.worst(after)
             if not grouping.is_coarse and (gains >= 0).mean() < _SURE_OF_NO_LOSS:
-                told = "worse" if new < old else "no clear gain"
+                told = "worse" if round(new, 3) < round(old, 3) else "no clear gain"
                 return Judgement(False, gain, f"{self._change(after, grouping)}, which is {told}")
             is_sure = (gains > MOST_COST * grouping.is_coarse).mean() >= _SURE_OF_GAIN
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
+        is_safe = [each.shows_shortcut or each.worst(self._before) < MOST_COST for each in gained]
+        if is_foreign and gained and not any(is_safe):
+            doubt = "which it could also gain by leaning harder on a shortcut"
+            return Judgement(False, gain, f"{self._change(after, gained[0])}, {doubt}")
         shown = (gained or self._groupings)[0]
         changes = ", and ".join(dict.fromkeys([self._change(after, shown), accuracy]))
         reason = changes if gained else f"{changes}, which is no clear gain"

@@ -15,7 +15,7 @@ from egs_synthetic.studies import (
     recommended,
     regimes,
 )
-from egs_synthetic.studies._measure import Arm, Table, measure, worst_only
+from egs_synthetic.studies._measure import Arm, Reading, Table, Trial, measure, worst_only
 from egs_synthetic.studies._study import Answer, Progress, Study, StudySettings
 
 STUDIES: dict[str, Study[Any]] = {
@@ -40,9 +40,11 @@ __all__ = [
     "Answer",
     "Arm",
     "Progress",
+    "Reading",
     "Study",
     "StudySettings",
     "Table",
+    "Trial",
     "measure",
     "worst_only",
 ]
