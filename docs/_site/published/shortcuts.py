@@ -1,6 +1,6 @@
 """How well shortcuts are found and mended."""
 
-from published.files import Figures, Rows, benchmark, mean_and_sd, number, report
+from published.files import Figures, Rows, benchmark, number
 
 
 def diagnosis() -> Rows:
@@ -19,20 +19,29 @@ def diagnosis_headline() -> Figures:
 
 
 def repair() -> Rows:
-    parts = [benchmark("repair")["summary"][key] for key in ("development", "set aside")]
-    labels = {"repair": "None"}
-    for count in (20, 100):
-        labels[f"{count} random"] = f"{count}, at random"
-        labels[f"{count} named"] = f"{count}, from `rows-to-label.csv`"
+    labels = {
+        "0": "None",
+        "20": "20",
+        "50": "50",
+        "100": "100",
+        "random": "100, about random rows",
+        "careless": "100, a tenth wrong and a fifth skipped",
+        "irrelevant": "100 coin tosses",
+        "all": "Every row",
+    }
     for name, label in labels.items():
-        closed = [f"{part[name]['gap_closed']:.0%}" for part in parts]
-        yield label, *closed, number(min(part[name]["worst_change"] for part in parts))
+        figures = benchmark("repair")["summary"][name]
+        yield label, f"{figures['gap_closed']:.0%}", number(figures["worst_change"])
 
 
-def last_layers() -> Rows:
-    for split, label in {"train": "Training", "val": "Validation"}.items():
-        lines = report(f"last-layer/{split}", metric="worst_group_accuracy")
-        found = {line["method"]: mean_and_sd(line) for line in lines}
-        methods = "erm", "jtt", "afr", "neuron-tune", "dfr", "repair"
-        link = f"[{label}](../experiments/results/last-layer/{split}/report.md)"
-        yield link, *(found.get(method, "") for method in methods)
+def repair_headline() -> Figures:
+    results = benchmark("repair")
+    yield f"{len(results['runs'])} tasks"
+    yield f"{results['summary']['100']['gap_closed']:.0%}"
+
+
+def repair_cost() -> Figures:
+    runs = benchmark("repair_scaling")["runs"]
+    seconds = [run["seconds"] for run in runs if run["rows"] == 100_000]
+    yield f"{min(seconds):.0f} to {max(seconds):.0f} seconds"
+    yield f"{max(run['extra_gb'] for run in runs):.1f} GB"
