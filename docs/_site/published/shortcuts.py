@@ -36,7 +36,7 @@ def repair() -> Rows:
 
 def repair_headline() -> Figures:
     results = benchmark("repair")
-    yield f"{len(results['runs'])} tasks"
+    yield f"{sum(not name.endswith('-fresh') for name in results['runs'])} tasks"
     yield f"{results['summary']['100']['gap_closed']:.0%}"
 
 
