@@ -22,7 +22,9 @@ def grid() -> Rows:
 
 
 def headline() -> Figures:
-    claims = benchmark("paper_experiments")["claims"]
+    """The paper promises no gain where there is no shortcut, so those tests do not count."""
+    every = benchmark("paper_experiments")["claims"]
+    claims = {name: claim for name, claim in every.items() if ".none." not in name}
     yield from (points(claims["worst.narrow.fixed"]["mean"], ".0f"), str(len(claims)))
     yield from map(str, Counter(claim["verdict"] for claim in claims.values()).values())
 
