@@ -22,3 +22,10 @@ def guidance() -> Rows:
     for method in ("erm", "egs", "lff-be", "intrinsic-guidance", "intrinsic-guidance+egs"):
         severities = report("guidance/severity", method=method, metric="accuracy")
         yield f"`{method}`", *map(mean_and_sd, severities)
+
+
+def guidance_on_waterbirds() -> Rows:
+    for method in ("erm", "lff-be", "intrinsic-guidance"):
+        folders = (f"guidance/waterbirds/{rule}" for rule in ("average", "last"))
+        found = (report(folder, method=method, metric="accuracy")[0] for folder in folders)
+        yield f"`{method}`", *map(mean_and_sd, found)
