@@ -3,7 +3,11 @@
 A case is traced once on variables, and its formulas are then evaluated exactly at each input.
 """
 
+import json
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -216,3 +220,14 @@ def test_every_rule_has_a_case():
     used = set().union(*(EXERCISED.get(case) or traced(*case)[2].operations for case in CASES))
     # These two branch or raise, so test_torch_code.py tries them in whole claims.
     assert {*RULES, *operations.LINEAR} - used == {"bincount", "_assert_async"}
+
+
+@pytest.mark.slow
+def test_a_sample_of_torchs_own_database():
+    """It is run apart, since importing the database freezes some of torch's settings."""
+    script = Path(__file__).parents[3] / "benchmarks" / "claim_rules.py"
+    done = subprocess.run(
+        [sys.executable, script, "--sample", "12"], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout)["samples"]["agrees"] > 50
