@@ -55,7 +55,8 @@ class Induction:
     def __init__(self, invariant: Invariant) -> None:
         self.invariant = invariant
         self.functions = invariant.holds, invariant.start, invariant.update
-        own = [parameters_of(function) for function in self.functions]
+        state = parameters_of(invariant.holds)
+        own = [parameters_of(function, state.values()) for function in self.functions]
         self.parameters = _merged(own)
         self.state, self.starting, self.updating = (
             {name: self.parameters[name] for name in names} for names in own

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated, Any, TypeAlias, get_args, get_origin
@@ -90,9 +90,14 @@ class Parameter:
         return inside
 
 
-def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """A parameter with a default and no annotation keeps its default, unless that is a number."""
-    found = {}
+def parameters_of(
+    function: Callable[..., Any], known: Iterable[Parameter] = ()
+) -> dict[str, Parameter]:
+    """A parameter with a default and no annotation keeps its default, unless that is a number.
+
+    One that is annotated as a bare ``Tensor`` takes its shape from the ``known`` one of its name.
+    """
+    found, shaped = {}, {each.name: each for each in known if each.axes is not None}
     for name, formal in inspect.signature(function).parameters.items():
         if formal.kind in (formal.VAR_POSITIONAL, formal.VAR_KEYWORD, formal.POSITIONAL_ONLY):
             raise ClaimError(
@@ -100,7 +105,9 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
             )
         bound = name in getattr(function, "keywords", ())
         if formal.annotation is not formal.empty and not bound:
-            found[name] = _parameter(name, _resolved(formal.annotation, function))
+            hint = _resolved(formal.annotation, function)
+            is_known = hint is torch.Tensor and name in shaped
+            found[name] = shaped[name] if is_known else _parameter(name, hint)
         elif not bound and (formal.default is formal.empty or _is_real(formal.default)):
             found[name] = Parameter(name)
     return found

@@ -104,3 +104,18 @@ def test_a_change_in_place_counts_although_it_is_not_returned():
 
     invariant = Invariant(lambda w, steps: w >= 0, lambda: {"w": 1, "steps": 0}, update)
     assert quickly(invariant).verdict == "false"
+
+
+def test_an_update_may_call_the_state_a_bare_tensor():
+    def bounded(total: Float[Tensor, "2"]):
+        return total.abs() <= 1
+
+    def halve(total: Tensor):
+        return {"total": total / 2}
+
+    def add(total: Tensor, x: Tensor):
+        return {"total": total + x}
+
+    assert settle(Invariant(bounded, lambda: {"total": 1}, halve))
+    with pytest.raises(ClaimError, match="parameter x is annotated"):
+        settle(Invariant(bounded, lambda: {"total": 1}, add))

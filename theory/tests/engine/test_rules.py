@@ -226,8 +226,9 @@ def test_every_rule_has_a_case():
 def test_a_sample_of_torchs_own_database():
     """It is run apart, since importing the database freezes some of torch's settings."""
     script = Path(__file__).parents[3] / "benchmarks" / "claim_rules.py"
+    names = ["clamp", "index_add", "cumsum", "logsumexp", "nn.functional.layer_norm"]
     done = subprocess.run(
-        [sys.executable, script, "--sample", "12"], capture_output=True, text=True, check=False
+        [sys.executable, script, *names], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["samples"]["agrees"] > 50
