@@ -262,3 +262,7 @@ def test_a_timm_model_is_saved_whole(cli, repair, predict, out, tmp_path):
     assert repair(model, "--data", table, "--classes", "dog,cat", "--split", "val").code == 0
     scored = cli("evaluate", out, "--data", table, "--json").json
     assert ("val" in scored, scored["test"]["count"]) == (False, 6)
+
+    table.write_text(table.read_text().replace(",test", ",train"))
+    untested = repair(model, "--data", table, "--classes", "dog,cat", "--split", "val")
+    assert (untested.code, "No test split" in untested.err) == (0, False)

@@ -149,7 +149,7 @@ class Fit:
         plan, labels = self.plan, self.rows.labels
         shares = np.bincount(labels, plan.conflict) / np.bincount(labels)
         parts = listed([f"{s:.0%} of {n!r}" for n, s in zip(self.rows.names, shares, strict=True)])
-        source = "What you told of" if plan.evidence == "confirmed" else "A hidden attribute"
+        source = "What you pointed out" if plan.evidence == "confirmed" else "A hidden attribute"
         found = f"{source} speaks against the class in {parts}: the conflicting rows."
         sentences = [plan.doubt or found]
         if plan.evidence == "strong":

@@ -252,7 +252,8 @@ def _from_model(
     )
     unlabelled = sum(int((match.positions[e.labels] < 0).sum()) for e in dataset.splits.values())
     notes = [*dataset.notes, *getattr(model, "notes", ()), *match.notes, *left_out(unlabelled)]
-    notes += known.notes
+    undone = tuple(f"No {split} split is given" for split in made)  # Those rows were put back.
+    notes = [note for note in (*notes, *known.notes) if not note.startswith(undone)]
 
     def records(fitted_on: str) -> list[StoredSplits]:
         return [*known.records, StoredSplits.outlined(dataset, (*made, fitted_on))]

@@ -127,8 +127,8 @@ class Task:
                 )
         if split in source.trained_on and source.model is not None and not _is_frozen(source.model):
             self._notes.append(
-                "If the backbone was trained on these rows, the cross-validated figures flatter "
-                "both heads. Judge by held-out rows, or fit on them with --split val."
+                "If the backbone was trained on the fitted rows, cross-validated figures flatter "
+                "both heads, and fitting on other rows with --split val may mend more."
             )
 
     def run(self, answers: Answers, columns: Sequence[str], seed: int, **asking: Any) -> Repaired:
