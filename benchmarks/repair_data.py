@@ -20,6 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ from PIL import Image
 from scipy import signal
 from scipy.io import wavfile
 from torch import nn
+
+Source = Callable[[Path], pd.DataFrame]
 
 SIDE = 64  # at most
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -57,7 +60,7 @@ def sentences(raw: Path) -> pd.DataFrame:
     return pd.DataFrame({"vector": list(rows["features"]), **columns})
 
 
-def table(name: str, target: str, columns: str = "", **derived: Callable) -> Callable:
+def table(name: str, target: str, columns: str = "", **derived: Any) -> Source:
     """Every column but the target is a feature, unless ``columns`` names some."""
 
     def read(raw: Path) -> pd.DataFrame:
@@ -77,7 +80,7 @@ def faces(raw: Path) -> pd.DataFrame:
     return rows[(age >= 16) & (sex < 2)]
 
 
-def objects(*names: str) -> Callable:
+def objects(*names: str) -> Source:
     def read(raw: Path) -> pd.DataFrame:
         paths = [
             path for name in names for path in sorted((raw / "cifar-10/train" / name).iterdir())
@@ -123,7 +126,7 @@ class Task:
     evenly over them. A ``tuned`` task trains its backbone on four fifths of the training rows.
     """
 
-    source: Callable[[Path], pd.DataFrame]
+    source: Source
     label: str
     attributes: dict[str, float | None]
     kind: str
@@ -233,7 +236,7 @@ def picture(path: Path) -> np.ndarray:
     return np.asarray(image.resize((min(SIDE, *image.size),) * 2))
 
 
-def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float]:
+def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable[[Any], Any], float]:
     """A backbone, a function from row numbers to its features, and its learning rate."""
     if "image" in rows:
         import timm  # The list of tasks need not wait for it.
@@ -255,7 +258,7 @@ def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float
         texts = rows.text.to_numpy() if texts is None else texts
         tokenizer, minilm = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
 
-        def mean_token(batch: np.ndarray) -> torch.Tensor:
+        def mean_token(batch: np.ndarray) -> Any:
             settings = {"padding": True, "truncation": True, "max_length": 48}
             tokens = tokenizer(texts[batch].tolist(), return_tensors="pt", **settings)
             mask = tokens.attention_mask[..., None]
@@ -269,7 +272,7 @@ def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable, float
     return network, lambda batch: network(((vectors - vectors.mean()) / vectors.std())[batch]), 3e-3
 
 
-def build(task: Task, raw: Path) -> dict[str, np.ndarray]:
+def build(task: Task, raw: Path) -> dict[str, Any]:
     torch.manual_seed(0)
     rows = choose(task, raw)
     backbone, encode, rate = encoder(rows, task.tuned)

@@ -63,9 +63,9 @@ class Split(NamedTuple):
 def load(folder: Path, name: str) -> Iterator[tuple[str, str, Split, Split | None, Split]]:
     """A run's name and kind, and its rows to fit, to hold out and to test."""
     if name in shortcut_tasks.TASKS:
-        task = shortcut_tasks.TASKS[name]
-        train, test = (Split(x, y, a[:, None], 0 * y - 1) for x, y, a in task.load())
-        yield name, "natural" if task.shortcut else "none", train, None, test
+        frozen = shortcut_tasks.TASKS[name]
+        train, test = (Split(x, y, a[:, None], 0 * y - 1) for x, y, a in frozen.load())
+        yield name, "natural" if frozen.shortcut else "none", train, None, test
         return
     stored, task = dict(np.load(folder / f"{name}.npz")), repair_data.TASKS[name]
     predictions = stored["probabilities"].argmax(1) if task.tuned else 0 * stored["labels"] - 1
@@ -125,7 +125,8 @@ def measure(train: Split, val: Split | None, test: Split, only: list[str]) -> di
     if (floor < 0).any():
         floor = (test.features @ weight.T + bias).argmax(1)
     worst = {"floor": test.worst(floor), "ceiling": ceiling(rows, train, test)}
-    mended, asked = [], {}
+    mended: list[str] = []
+    asked: dict[int, Any] = {}
     for name, options in conditions(train, asked).items():
         if name not in only:
             continue
@@ -165,9 +166,9 @@ def main() -> None:
     options = parser.parse_args()
     runs = json.loads(options.out.read_text())["runs"] if options.out.exists() else {}
     for task in options.tasks:
-        for name, kind, *splits in load(options.folder, task):
+        for name, kind, train, val, test in load(options.folder, task):
             if name not in runs:
-                runs[name] = {"kind": kind, **measure(*splits, options.only)}
+                runs[name] = {"kind": kind, **measure(train, val, test, options.only)}
                 scores = runs[name]["worst_group"].items()
                 print(f"{name:31}", *(f"{key}: {value:4.1f} " for key, value in scores), flush=True)
                 content = {"summary": summarise(runs), "runs": runs}

@@ -59,7 +59,8 @@ class Residuals:
         unless their features plainly say otherwise.
         """
         white, labels, weights = self.white[:, :width], self.labels, self.weights
-        chances, covariance, centres = guess, np.eye(width), np.zeros((len(self.means), width))
+        chances, covariance = guess, np.eye(width)
+        centres: Reals = np.zeros((len(self.means), width))
         if answered is not None:
             white = np.vstack([white, self._whiten(answered.points, answered.labels)[:, :width]])
             labels = np.append(labels, answered.labels)
@@ -71,8 +72,9 @@ class Residuals:
             covariance -= (centres.T * np.bincount(labels, weights)) @ centres
         # Values come first, because NumPy reduces slowly along a short last axis.
         white, chances = white - centres.astype("f")[labels], np.array(chances.T, "f", order="C")
-        precision, sizes, free = np.linalg.inv(covariance), np.bincount(labels, weights), len(guess)
-        previous = np.zeros(())
+        precision, free = np.linalg.inv(covariance), len(guess)
+        sizes = np.bincount(labels, weights).astype(float)
+        previous: Reals = np.zeros(())
         for _ in range(steps):
             counts = _totals(chances[:, :free], self.labels)
             weighted = chances * weights

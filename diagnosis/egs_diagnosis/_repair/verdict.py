@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import compress
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -102,7 +103,7 @@ class Grouping:
 
     @property
     def lacking(self) -> list[str]:
-        return [self.names[group] for group in np.flatnonzero(self.sizes < _FEWEST_TRUSTED)]
+        return list(compress(self.names, self.sizes < _FEWEST_TRUSTED))
 
     @property
     def shows_shortcut(self) -> bool:
