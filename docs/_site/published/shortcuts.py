@@ -12,12 +12,6 @@ def diagnosis() -> Rows:
         yield {"trials": "Trials", "diagnose": "`diagnose`"}.get(method, method), *hits, alarms
 
 
-def diagnosis_headline() -> Figures:
-    for rows in ("whole", "skewed"):
-        hits = benchmark("diagnose")["totals"]["set aside"][f"hit, {rows}"]
-        yield f"{hits['diagnose']} of {hits['trials']}"
-
-
 def repair() -> Rows:
     labels = {
         "0": "None",
