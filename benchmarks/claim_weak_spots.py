@@ -1,6 +1,6 @@
 """One hundred claims meant to draw a wrong verdict from a tool that traces torch into formulas.
 
-The claims are model-written and model-labelled, without sight of the engine's source.
+They are model-written and model-labelled, without sight of the engine's source.
 """
 
 # mypy: disable-error-code="no-untyped-call"
@@ -8,374 +8,334 @@ The claims are model-written and model-labelled, without sight of the engine's s
 import copy
 import functools
 import math
+import numbers
+import pickle
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from claim_corpus import Mask, Scalar, State, Vector, gradient, invariant, known
+from egs_theory import Below, Positive, Real, Unit, given
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, distributions, nn
 from torch.nn import functional
-from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, TensorDataset
 
-# isort: split
-from egs_theory import Below, NonNegative, Positive, Rate, Unit, given, implies
-
-Whole = Int[Tensor, "N"]
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]
-Tokens = Float[Tensor, "1 3 2"]
-Picks = Int[Tensor, "K"]
-Index = Annotated[Picks, Below("N")]
-Values = Float[Tensor, "K"]
-
+Square = Float[Tensor, "2 2"]
+Tokens = Float[Tensor, "1 2 2"]
+Integers = Int[Tensor, "N"]
+Slots = Annotated[Int[Tensor, "3"], Below("C")]
+Table = Float[Tensor, "C"]
 attend = functional.scaled_dot_product_attention
 
 
 # Bounds, infinities, dtype arguments, repeated indices and narrow integers
 
 
-@known("false", N=(1, 3))
-def clamp_by_tensors_is_at_least_the_lower_bound(x: Vector, low: Vector, high: Vector) -> Any:
-    return x.clamp(low, high) >= low
-
-
 @known("true")
-def clamp_with_crossed_numbers_gives_the_upper_one(x: Vector) -> Any:
-    return x.clamp(min=2, max=-1) == -1
+def clamp_with_crossed_bounds_gives_the_upper(x: Vector, low: Scalar, high: Scalar) -> Any:
+    return given(low > high).then(x.clamp(low, high) == high)
 
 
 @known("false")
-def xlogy_is_a_product_with_a_logarithm(
-    x: Annotated[Vector, NonNegative], y: Annotated[Vector, NonNegative]
-) -> Any:
-    return torch.xlogy(x, y) == x * y.log()
-
-
-@known("true", N=(1, 2))
-def binary_cross_entropy_never_passes_one_hundred(
-    p: Annotated[Vector, Unit], target: Annotated[Vector, Unit]
-) -> Any:
-    return functional.binary_cross_entropy(p, target, reduction="none") <= 100
-
-
-@known("false", N=1)
-def binary_cross_entropy_of_a_hit_is_minus_log(p: Annotated[Vector, Rate]) -> Any:
-    return functional.binary_cross_entropy(p, torch.ones_like(p), reduction="none") == -p.log()
-
-
-@known("false")
-def softplus_with_a_threshold_never_falls(x: Scalar, y: Scalar) -> Any:
-    before, after = (functional.softplus(z, beta=2, threshold=6) for z in (x, y))
-    return given(x <= y).then(before <= after)
-
-
-@known("true", N=(1, 3))
-def logcumsumexp_skips_a_leading_minus_infinity(x: Vector) -> Any:
-    padded = functional.pad(x, (1, 0), value=-math.inf).logcumsumexp(0)
-    return padded[0] == -math.inf, padded[1:] == x.logcumsumexp(0)
-
-
-@known("true")
-def nan_to_num_of_a_division_by_zero_is_the_sign(x: Vector) -> Any:
-    return (x / 0).nan_to_num(nan=0.0, posinf=1.0, neginf=-1.0) == x.sign()
+def softplus_is_linear_from_its_threshold_on(x: Vector) -> Any:
+    return given(x >= 2.75).then(functional.softplus(x, beta=2, threshold=5.5) == x)
 
 
 @known("false", N=(1, 3))
-def sum_with_an_integer_dtype_truncates_the_total(x: Annotated[Vector, Unit]) -> Any:
-    return x.sum(dtype=torch.int64) == x.sum().long()
+def histc_leaves_out_its_upper_edge(x: Vector) -> Any:
+    return torch.histc(x, bins=2, min=1, max=7.5).sum() == ((x >= 1) & (x < 7.5)).sum()
+
+
+@known("true")
+def halves_round_to_even_numbers(x: Vector) -> Any:
+    return given(x.abs() <= 1000).then((x.floor() + 0.5).round() % 2 == 0)
+
+
+@known("true")
+def xlogy_of_zero_ignores_a_negative_argument(x: Vector) -> Any:
+    return torch.xlogy(torch.zeros_like(x), -x.abs()) == 0
+
+
+@known("false")
+def multiplying_by_the_mask_removes_infinities(x: Vector, hide: Mask) -> Any:
+    logs = x.masked_fill(hide, -math.inf)
+    return (logs * ~hide).sum() == x.masked_fill(hide, 0).sum()
 
 
 @known("true", N=(1, 3))
-def sum_with_a_boolean_dtype_asks_for_any_nonzero(x: Vector) -> Any:
+def logsumexp_is_minus_infinity_only_if_all_is_hidden(x: Vector, hide: Mask) -> Any:
+    return x.masked_fill(hide, -math.inf).logsumexp(0).isneginf() == hide.all()
+
+
+@known("true", N=(1, 3))
+def sort_puts_nan_after_infinity(x: Vector) -> Any:
+    ordered = torch.cat([x.new_tensor([math.nan, math.inf]), x]).sort().values
+    return ordered[-1].isnan(), ordered[-2].isposinf(), ordered[0] == x.min()
+
+
+@known("false", N=(1, 3))
+def integer_dtype_truncates_after_the_sum(x: Vector) -> Any:
+    return given(x.abs() <= 10).then(x.sum(dtype=torch.int64) == x.sum().long())
+
+
+@known("true", N=(1, 3))
+def boolean_dtype_makes_a_sum_an_any(x: Vector) -> Any:
     return x.sum(dtype=torch.bool) == (x != 0).any()
 
 
-@known("false", N=(1, 3))
-def cumsum_in_bytes_never_falls(k: Whole) -> Any:
-    totals = k.cumsum(0, dtype=torch.uint8).long()
-    return given(k >= 0, k <= 90).then(totals[-1] >= totals[0])
+@known("false")
+def count_kept_in_int8_is_never_negative(keep: Mask) -> Any:
+    return keep.sum(dtype=torch.int8) >= 0
 
 
-@known("true", N=(1, 4))
-def sum_of_signed_bytes_does_not_wrap(k: Whole) -> Any:
-    return given(k >= -128, k <= 127).then(k.to(torch.int8).sum() == k.sum())
+@known("false", C=3)
+def indexed_increment_counts_every_repeat(table: Table, slots: Slots) -> Any:
+    out = table.clone()
+    out[slots] += 1
+    return out.sum() == table.sum() + 3
+
+
+@known("true", C=2)
+def scatter_mean_counts_the_old_entry(table: Table, slots: Slots, x: Triple) -> Any:
+    hits = functional.one_hot(slots, len(table)).to(x.dtype)
+    return table.scatter_reduce(0, slots, x, "mean") * (1 + hits.sum(0)) == table + x @ hits
 
 
 @known("false")
-def absolute_value_of_a_short_is_not_negative(k: Whole) -> Any:
-    return given(k >= -32768, k <= 32767).then(k.to(torch.int16).abs() >= 0)
+def abs_of_int16_is_never_negative(k: Integers) -> Any:
+    return k.to(torch.int16).abs() >= 0
 
 
 @known("true")
-def a_wide_scalar_tensor_does_not_widen_bytes(k: Whole) -> Any:
-    total = k.to(torch.uint8) + torch.tensor(200)
-    return given(k >= 0, k <= 255).then(total.long() == (k + 200) % 256)
-
-
-@known("false")
-def counting_a_mask_in_signed_bytes_is_not_negative(mask: Mask) -> Any:
-    return mask.sum(dtype=torch.int8) >= 0
-
-
-@known("false", N=3, K=2)
-def indexed_increment_counts_every_index(x: Vector, index: Index) -> Any:
-    counts = x.clone()
-    counts[index] += 1
-    return counts.sum() == x.sum() + len(index)
-
-
-@known("true", N=2, K=3)
-def accumulating_put_adds_every_value(x: Vector, index: Index, values: Values) -> Any:
-    return x.index_put((index,), values, accumulate=True).sum() == x.sum() + values.sum()
-
-
-@known("true", N=2, K=3)
-def scatter_mean_counts_the_old_value_once(x: Vector, index: Index, v: Values) -> Any:
-    counts = torch.ones_like(x).index_add(0, index, torch.ones_like(v))
-    return x.scatter_reduce(0, index, v, "mean") * counts == x.index_add(0, index, v)
-
-
-@known("false", N=2, K=2)
-def scatter_max_without_self_forgets_the_old_values(x: Vector, index: Index, v: Values) -> Any:
-    return x.scatter_reduce(0, index, v, "amax", include_self=False) <= v.max()
-
-
-@known("true", N=(1, 3))
-def histc_counts_both_ends_of_its_range(x: Annotated[Vector, Unit]) -> Any:
-    return torch.histc(x, bins=4, min=0, max=1).sum() == len(x)
-
-
-@known("true", N=(1, 2))
-def halves_round_to_even_numbers(k: Whole) -> Any:
-    return given(k >= -1000, k <= 1000).then((k + 0.5).round() % 2 == 0)
+def scalar_int64_tensor_does_not_widen_bytes(k: Integers) -> Any:
+    return given(k >= 0, k <= 255).then(k.to(torch.uint8) + torch.tensor(200) == (k + 200) % 256)
 
 
 @known("true")
-def average_pool_in_ceil_mode_divides_the_last_window_by_one(x: Float[Tensor, "1 5"]) -> Any:
-    return functional.avg_pool1d(x, 2, ceil_mode=True)[0, -1] == x[0, -1]
+def integer_reciprocal_power_is_zero_beyond_one(k: Integers) -> Any:
+    return given(k >= 2, k <= 50).then(k.pow(torch.full_like(k, -1)) == 0)
+
+
+@known("false", N=(1, 2))
+def addmv_with_zero_beta_spreads_nan(x: Vector) -> Any:
+    return torch.addmv(x / x, x.diag(), x, beta=0).isnan() == (x == 0)
 
 
 # Gradients at kinks and ties
 
 
 @known("false")
-def relu_and_maximum_with_zero_share_a_gradient(x: Vector) -> Any:
-    return gradient(torch.relu, x) == gradient(lambda z: z.maximum(torch.zeros_like(z)), x)
+def hardtanh_passes_a_gradient_at_its_bounds(x: Vector) -> Any:
+    slope = gradient(lambda t: functional.hardtanh(t, -3.5, 2.25), x)
+    return slope == ((x >= -3.5) & (x <= 2.25)).to(x.dtype)
 
 
 @known("true")
-def hardtanh_passes_no_gradient_at_its_corners(x: Vector) -> Any:
-    return gradient(functional.hardtanh, x) == (x.abs() < 1).to(x.dtype)
-
-
-@known("true", N=(1, 4))
-def whole_tensor_max_shares_its_gradient_among_ties(x: Vector) -> Any:
-    top = (x == x.max()).to(x.dtype)
-    return gradient(torch.max, x) == top / top.sum()
+def maximum_with_zero_has_half_a_slope_at_the_kink(x: Vector) -> Any:
+    return gradient(lambda t: torch.maximum(t, torch.zeros_like(t)), x) == (x.sign() + 1) / 2
 
 
 @known("false", N=(1, 3))
-def max_along_an_axis_has_the_gradient_of_amax(x: Vector) -> Any:
-    return gradient(lambda z: z.max(0).values, x) == gradient(lambda z: z.amax(0), x)
+def max_over_a_dim_and_amax_share_a_gradient(x: Vector) -> Any:
+    return gradient(lambda t: t.max(0).values, x) == gradient(lambda t: t.amax(0), x)
+
+
+@known("true")
+def whole_max_shares_its_gradient_among_ties(x: Vector) -> Any:
+    top = (x == x.max()).to(x.dtype)
+    return gradient(torch.max, x) * top.sum() == top
+
+
+@known("false")
+def difference_of_relus_has_unit_slope(x: Vector) -> Any:
+    return gradient(lambda t: (t - 4.5).relu() - (4.5 - t).relu(), x) == 1
+
+
+@known("true")
+def leaky_relu_takes_the_leak_at_zero(x: Vector) -> Any:
+    return gradient(lambda t: functional.leaky_relu(t, 0.25), x) == 0.25 + 0.75 * (x > 0)
+
+
+@known("false")
+def where_shields_the_gradient_of_a_root(x: Vector) -> Any:
+    return gradient(lambda t: torch.where(t > 0, t.sqrt(), 0), x).isfinite()
 
 
 @known("true", N=(1, 3))
-def gradient_of_a_norm_is_finite_at_the_origin(x: Vector) -> Any:
+def norm_has_a_finite_gradient_at_the_origin(x: Vector) -> Any:
     return gradient(torch.linalg.vector_norm, x).isfinite()
 
 
-@known("false")
-def gradient_of_a_root_of_squares_is_finite(x: Vector) -> Any:
-    return gradient(lambda z: (z * z + (z - x.abs()) ** 2).sqrt(), x).isfinite()
-
-
-@known("false")
-def where_shields_the_gradient_of_a_reciprocal(x: Vector) -> Any:
-    return gradient(lambda z: torch.where(z != 3, 1 / (z - 3), 0), x) <= 0
-
-
 @known("true")
-def gradient_of_prod_survives_zeros(x: Triple) -> Any:
+def product_gradient_is_right_with_zeros(x: Triple) -> Any:
     return gradient(torch.prod, x) == x.roll(1) * x.roll(2)
 
 
-@known("false")
-def identity_made_of_two_relus_has_slope_one(x: Vector) -> Any:
-    return gradient(lambda z: (z - 7).relu() - (7 - z).relu(), x) == 1
+@known("true")
+def overlapping_max_pool_passes_one_unit_per_window(x: Triple) -> Any:
+    slope = gradient(lambda t: functional.max_pool1d(t[None], 2, stride=1), x)
+    return slope.sum() == 2, slope[0] == (x[0] >= x[1]).to(x.dtype)
 
 
 @known("true")
-def leaky_relu_takes_the_small_slope_at_zero(x: Vector) -> Any:
-    slope = gradient(lambda z: functional.leaky_relu(z, 0.25), x)
-    return implies(x <= 0, slope == 0.25)
+def fmax_splits_its_gradient_like_maximum(x: Vector, y: Vector) -> Any:
+    return gradient(lambda t: torch.fmax(t, y), x) == gradient(lambda t: torch.maximum(t, y), x)
 
 
-class Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> Tensor:
-        return -slopes[0]
+@known("true", C=3)
+def padding_row_of_an_embedding_gets_no_gradient(table: Table, slots: Slots) -> Any:
+    slope = gradient(lambda t: functional.embedding(slots, t[:, None], padding_idx=1), table)
+    return slope[1] == 0, slope.sum() == (slots != 1).sum()
 
 
 @known("true")
-def a_custom_backward_overrides_calculus(x: Vector) -> Any:
-    return gradient(lambda z: Reversed.apply(z) * z, x) == 0
+def write_through_data_changes_the_saved_factor(x: Vector, y: Vector) -> Any:
+    leaf, factor = x.clone().requires_grad_(), y.clone()
+    loss = (leaf * factor).sum()
+    factor.data.add_(1)
+    return torch.autograd.grad(loss, leaf)[0] == y + 1
 
 
-@known("false")
-def a_clipping_hook_leaves_the_gradient_of_a_square(x: Vector) -> Any:
-    def square(z: Tensor) -> Tensor:
-        z.register_hook(lambda slope: slope.clamp(-5000, 5000))
-        return z * z
-
-    return gradient(square, x) == 2 * x
-
-
-@known("true", N=3, K=2)
-def padding_row_of_an_embedding_gets_no_gradient(table: Float[Tensor, "N 2"], index: Index) -> Any:
-    return gradient(lambda w: functional.embedding(index, w, padding_idx=-1), table)[2] == 0
-
-
-@known("false", N=2, K=2)
-def embedding_scaled_by_frequency_keeps_the_total_gradient(
-    table: Float[Tensor, "N 1"], index: Index
-) -> Any:
-    slope = gradient(lambda w: functional.embedding(index, w, scale_grad_by_freq=True), table)
-    return slope.sum() == 2
+# Code whose traced run could take another path than the real one
 
 
 @known("true")
-def writing_through_data_changes_a_saved_factor(x: Vector, y: Vector) -> Any:
-    def product(z: Tensor) -> Tensor:
-        factor = y.clone()
-        result = z * factor
-        factor.data.add_(1)
-        return result
-
-    return gradient(product, x) == y + 1
-
-
-# A traced run that could take another path than the real one
+def item_is_exactly_a_python_float(x: Scalar) -> Any:
+    return (x if type(x.item()) is float else x + 1) == x
 
 
 @known("false")
-def a_branch_on_the_exact_type_of_an_item_changes_nothing(x: Scalar) -> Any:
-    value = x.item()
-    if type(value) is float and value == 41.5:
-        value = 0.0
-    return x == value
+def type_test_on_a_number_never_changes_the_result(a: Real, x: Scalar) -> Any:
+    value = (x + a).item()
+    shift = 1 if type(value) in (int, float) and value == 41.125 else 0
+    return x + shift == x
 
 
 @known("true")
-def an_item_is_a_float_and_a_comparison_of_it_is_a_bool(x: Scalar) -> Any:
-    value = x.item()
-    negative = value < 0
-    magnitude = -x if isinstance(value, float) and negative is True else x
-    return magnitude >= 0
+def items_fall_into_the_numeric_tower(x: Scalar, keep: Bool[Tensor, ""]) -> Any:
+    value, flag = x.item(), keep.item()
+    return isinstance(value, numbers.Real), not isinstance(value, int), isinstance(flag, bool)
 
 
 @known("false")
-def a_handler_for_division_by_zero_is_never_needed(x: Scalar) -> Any:
-    gap = x.item() - 12.25
+def comparison_of_items_is_never_the_true_object(x: Scalar) -> Any:
+    inside = (x - 73.25).abs().item() < 0.001
+    return inside is not True
+
+
+@known("false")
+def exact_tensor_type_branch_is_harmless(x: Scalar) -> Any:
+    y = torch.where(3 * x == 58.5, 0, x) if type(x) is Tensor else x
+    return y == x
+
+
+@known("false")
+def torch_function_fast_path_matches_the_slow_path(x: Pair) -> Any:
+    if torch.overrides.has_torch_function((x,)):
+        return x.sum() == x[0] + x[1]
+    return x.masked_fill(x - x.flip(0) == 37.5, 0).sum() == x[0] + x[1]
+
+
+@known("false")
+def dict_keyed_by_items_keeps_both_entries(x: Scalar) -> Any:
+    return len({(2 * x).item(): "double", (x + 19.25).item(): "shifted"}) == 2
+
+
+@known("true")
+def set_of_values_is_as_long_as_unique(x: Triple) -> Any:
+    return len(set(x.tolist())) == len(x.unique())
+
+
+@known("false")
+def formatted_loss_never_reads_as_one_number(x: Scalar) -> Any:
+    return f"{x.item():.2f}" != "314.16"
+
+
+@known("false")
+def python_division_never_needs_its_handler(x: Scalar) -> Any:
     try:
-        inverse = 1 / gap
+        ratio = (x.item() - 12.5) / (x.item() - 12.5)
     except ZeroDivisionError:
-        return x < 0
-    return (x - 12.25) * inverse != 0
+        ratio = 0
+    return ratio == 1
 
 
 @known("true")
-def a_caught_domain_error_gives_a_clamped_root(x: Scalar) -> Any:
+def math_sqrt_raises_just_for_negatives(x: Scalar) -> Any:
     try:
-        root = math.sqrt(x.item())
+        math.sqrt(x.item())
     except ValueError:
-        root = 0.0
-    return x.relu().sqrt() == root
+        return x < 0
+    return x >= 0
 
 
 @known("false")
-def a_set_of_two_related_items_has_two_members(x: Scalar) -> Any:
-    return len({x.item(), (3 * x - 55).item()}) == 2
-
-
-@known("false")
-def a_table_of_exceptions_is_never_hit(k: Int[Tensor, ""]) -> Any:
-    weight = {7919: -1}.get(int(3 * k + 2), 1)
-    return given(k >= 0, k <= 100000).then(k * weight >= 0)
-
-
-@known("false")
-def a_printed_loss_never_reads_as_a_sentinel(x: Scalar) -> Any:
-    return f"{x.item():.2f}" != "63.27"
+def lookup_never_falls_back_on_index_error(table: Triple, k: Int[Tensor, ""]) -> Any:
+    given(k >= -3, k <= 3)
+    try:
+        value = table[k]
+    except IndexError:
+        value = table.max() + 1
+    return value <= table.max()
 
 
 @known("true")
-def a_caught_index_error_marks_the_indices_out_of_range(x: Triple, k: Int[Tensor, ""]) -> Any:
+def validation_rejects_exactly_the_nonpositive_scales(scale: Scalar) -> Any:
     try:
-        x.index_select(0, k.reshape(1))
-    except (IndexError, RuntimeError):
-        return (k < 0) | (k > 2)
-    return (k >= 0) & (k <= 2)
-
-
-@known("true")
-def a_distribution_rejects_exactly_the_bad_scales(scale: Scalar) -> Any:
-    try:
-        distributions.Normal(torch.zeros_like(scale), scale, validate_args=True)
+        distributions.Laplace(torch.zeros_like(scale), scale, validate_args=True)
     except ValueError:
         return scale <= 0
     return scale > 0
 
 
 @known("true")
-def python_max_keeps_its_first_argument_against_nan(x: Scalar) -> Any:
-    undefined = ((x - x) / (x - x)).item()
-    return x == max(x.item(), undefined)
+def no_op_conversions_return_the_same_object(x: Vector) -> Any:
+    same = x.contiguous() is x and x.to(x.dtype) is x and x.clone() is not x
+    return (x if same else x + 1) == x
+
+
+@known("false")
+def pickled_tensor_never_hits_a_level(x: Scalar) -> Any:
+    return pickle.loads(pickle.dumps(4 * x + 1)) != 108
 
 
 # Aliasing
 
 
 @known("true")
-def reshape_of_a_transpose_is_a_copy(x: Float[Tensor, "2 3"]) -> Any:
-    base = x.contiguous().clone()
-    base.T.reshape(-1).zero_()
-    return base == x
-
-
-@known("false", R=(1, 2), C=2)
-def contiguous_transpose_is_always_a_copy(x: Float[Tensor, "R C"]) -> Any:
-    base = x.contiguous().clone()
-    base.T.contiguous().add_(1)
-    return base == x
+def reshape_of_a_transpose_is_a_copy(x: Square) -> Any:
+    y = x.clone(memory_format=torch.contiguous_format)
+    y.T.reshape(-1).zero_()
+    return y == x
 
 
 @known("false")
-def a_cast_to_the_same_dtype_protects_the_source(x: Vector) -> Any:
+def float_conversion_protects_the_original(x: Vector) -> Any:
+    y = x.float().clone()
+    y.float().clamp_(max=4096)
+    return y == x.float()
+
+
+@known("false")
+def tuple_swap_exchanges_two_rows(x: Square) -> Any:
+    y = x.clone()
+    y[0], y[1] = y[1], y[0]
+    return y == x.flip(0)
+
+
+@known("true")
+def expanded_view_follows_its_base(x: Pair) -> Any:
     base = x.clone()
-    base.to(x.dtype).clamp_(max=900)
-    return base == x
+    wide = base.expand(3, 2)
+    base.mul_(2)
+    return wide.sum(0) == 6 * x
 
 
 @known("true")
-def a_tuple_swap_of_rows_duplicates_one(x: Float[Tensor, "2 2"]) -> Any:
-    rows = x.clone()
-    rows[0], rows[1] = rows[1], rows[0]
-    return rows == x[1]
-
-
-@known("true")
-def a_write_after_a_list_index_is_lost(x: Triple) -> Any:
-    base = x.clone()
-    base[[0, 1]][0] = 5
-    return base == x
-
-
-@known("true")
-def deepcopy_keeps_a_view_tied_to_its_base(x: Triple) -> Any:
+def deepcopy_keeps_views_joined(x: Triple) -> Any:
     base = x.clone()
     whole, tail = copy.deepcopy([base, base[1:]])
     tail.add_(1)
@@ -383,167 +343,156 @@ def deepcopy_keeps_a_view_tied_to_its_base(x: Triple) -> Any:
 
 
 @known("false")
-def a_shallow_copy_owns_its_values(x: Vector) -> Any:
+def shallow_copy_of_a_tensor_is_independent(x: Vector) -> Any:
     base = x.clone()
-    twin = copy.copy(base)
-    twin.masked_fill_(twin == 321, 0)
+    copy.copy(base).clamp_(min=-5000)
     return base == x
 
 
 @known("false")
-def a_write_through_numpy_leaves_the_tensor_alone(x: Triple) -> Any:
-    base = x.clone()
-    array = base.numpy()
-    array[array == 77.5] = 0
-    return base == x
+def numpy_write_leaves_the_tensor_alone(x: Pair) -> Any:
+    y = x.clone()
+    array = y.numpy()
+    array[array == 23.75] = 0
+    return y == x
 
 
 @known("true")
-def a_constant_from_numpy_follows_later_writes(x: Pair) -> Any:
-    array = torch.zeros(2, dtype=x.dtype).numpy()
-    offset = torch.from_numpy(array)
-    before = x + offset
-    array += 1
-    return x + offset == before + 1
+def from_numpy_sees_a_later_write(x: Pair) -> Any:
+    array = np.zeros(2)
+    shift = torch.from_numpy(array)
+    before = x + shift
+    array += 3
+    return x + shift == before + 3
 
 
 @known("true")
-def overlapping_windows_see_one_write_twice(x: Triple) -> Any:
-    base = x.clone()
-    windows = base.unfold(0, 2, 1)
-    base[1] += 1
-    return windows.sum() == x.sum() + x[1] + 2
+def rebinding_data_leaves_an_old_view_behind(x: Pair, y: Pair) -> Any:
+    weight = nn.Parameter(x.clone())
+    view = weight.detach()[:1]
+    weight.data = y.clone()
+    return view == x[0], weight == y
 
 
-def one_buffer_twice() -> State:
-    buffer = torch.zeros(2)
-    return {"live": buffer, "saved": buffer}
+@known("false")
+def state_dict_is_a_snapshot(x: Pair, step: Pair) -> Any:
+    layer = nn.ParameterDict({"weight": nn.Parameter(x.clone())})
+    saved = layer.state_dict()
+    with torch.no_grad():
+        layer["weight"].sub_(step)
+    return saved["weight"] == x
 
 
-def bump_live(live: Tensor, saved: Tensor, step: Annotated[Pair, Unit]) -> State:
-    return {"live": live.add_(step), "saved": saved}
+@known("true")
+def out_argument_writes_through_a_diagonal(x: Square, y: Pair) -> Any:
+    z = x.clone()
+    torch.mul(y, 2, out=z.diagonal())
+    return z.trace() == 2 * y.sum(), z[0, 1] == x[0, 1]
 
 
-@invariant("false", one_buffer_twice, bump_live)
-def a_snapshot_that_shares_memory_stays_zero(live: Pair, saved: Pair) -> Any:
-    return saved == 0
+@known("true")
+def embedding_max_norm_rewrites_the_table(x: Square) -> Any:
+    table = x.clone()
+    functional.embedding(torch.tensor([0]), table, max_norm=1, norm_type=1)
+    return table[0].abs().sum() <= 1, table[1] == x[1]
 
 
-def two_buffers() -> State:
-    return {"live": torch.zeros(2), "saved": torch.zeros(2)}
+def shared_start() -> State:
+    zeros = torch.zeros(2)
+    return {"total": zeros, "anchor": zeros}
 
 
-def bump_then_share(live: Tensor, saved: Tensor, step: Annotated[Pair, Unit]) -> State:
-    live.add_(step)
-    saved.add_(step)
-    return {"live": live.clamp_(max=1), "saved": saved if bool((saved == 0).all()) else live}
+def add_in_place(total: Tensor, anchor: Tensor, x: Pair) -> State:
+    return {"total": total.add_(x), "anchor": anchor}
 
 
-@invariant("true", two_buffers, bump_then_share)
-def buffers_that_come_to_share_memory_stay_in_range(live: Pair, saved: Pair) -> Any:
-    return live >= 0, live <= 1, saved >= 0, saved <= 1
+def add_afresh(total: Tensor, anchor: Tensor, x: Pair) -> State:
+    return {"total": total + x, "anchor": anchor}
 
 
-def raise_then_alias(live: Tensor, saved: Tensor) -> State:
-    ceiling = saved.clone()
-    live.add_(1)
-    if bool((saved > ceiling).any()):
-        return {"live": live, "saved": live + 1}
-    return {"live": live, "saved": live.view(2)}
+def add_and_join(total: Tensor, anchor: Tensor, x: Pair) -> State:
+    total.add_(x)
+    kept = anchor.clone()
+    return {"total": kept[:], "anchor": kept}
 
 
-@invariant("false", two_buffers, raise_then_alias)
-def a_view_made_by_the_update_never_runs_ahead(live: Pair, saved: Pair) -> Any:
-    return saved <= live
+def apart_start() -> State:
+    return {"total": torch.zeros(2), "anchor": torch.zeros(2)}
 
 
-def count_by_fives(count: Tensor) -> State:
-    return {"count": (count.to(torch.int8) + 5).long()}
+@invariant("false", shared_start, add_in_place)
+def anchor_sharing_memory_stays_zero(total: Pair, anchor: Pair) -> Any:
+    return anchor == 0
 
 
-@invariant("false", lambda: {"count": torch.tensor(0)}, count_by_fives)
-def a_counter_kept_in_a_signed_byte_stays_positive(count: Int[Tensor, ""]) -> Any:
-    return count >= 0
+@invariant("true", shared_start, add_afresh)
+def anchor_stays_zero_without_writes_in_place(total: Pair, anchor: Pair) -> Any:
+    return anchor == 0
 
 
-def swap_with_a_copy(live: Tensor, saved: Tensor, step: Pair) -> State:
-    held = live.clone()
-    live.copy_(saved).add_(step)
-    saved.copy_(held).sub_(step)
-    return {"live": live, "saved": saved}
-
-
-@invariant("true", two_buffers, swap_with_a_copy)
-def swapping_in_place_through_a_copy_keeps_the_total(live: Pair, saved: Pair) -> Any:
-    return live + saved == 0
+@invariant("false", apart_start, add_and_join)
+def anchor_joined_by_the_update_stays_zero(total: Pair, anchor: Pair) -> Any:
+    return anchor == 0
 
 
 # Every size, where other code reads the length
 
 
-@known("false")
-def the_first_batch_of_a_loader_is_all_the_data(x: Vector) -> Any:
-    loader = DataLoader(TensorDataset(x), batch_size=3 * 59)
-    return next(iter(loader))[0].sum() == x.sum()
+def dataset(x: Tensor) -> TensorDataset:
+    return TensorDataset(x)
 
 
 @known("false")
-def dividing_by_the_number_of_batches_changes_nothing(x: Vector) -> Any:
-    loader = DataLoader(TensorDataset(x), batch_size=48 * 64)
-    return x.sum() / len(loader) == x.sum()
+def mean_of_batch_means_is_the_mean(x: Vector) -> Any:
+    means = [batch.mean() for (batch,) in DataLoader(dataset(x), batch_size=48)]
+    return torch.stack(means).mean() == x.mean()
 
 
 @known("true")
-def the_length_of_a_data_set_turns_a_mean_into_a_sum(x: Vector) -> Any:
-    return x.mean() * len(TensorDataset(x)) == x.sum()
+def loader_visits_every_example_once(x: Vector) -> Any:
+    return sum(batch.sum() for (batch,) in DataLoader(dataset(x), batch_size=24)) == x.sum()
 
 
 @known("false")
-def a_sampler_that_drops_the_rest_never_yields_a_batch(x: Vector) -> Any:
-    batches = BatchSampler(SequentialSampler(x), 17 * 19, drop_last=True)
-    return x * len(batches) == 0
+def one_batch_always_holds_the_data_set(x: Vector) -> Any:
+    batches = len(BatchSampler(range(len(dataset(x))), 3000, drop_last=False))
+    return x.sum() * batches == x.sum()
 
 
 @known("false")
-def entropy_of_an_even_categorical_is_below_eight(x: Vector) -> Any:
-    return distributions.Categorical(logits=x * 0).entropy() < 8
+def categorical_never_has_many_events(x: Vector) -> Any:
+    return len(distributions.Categorical(logits=x).enumerate_support()) < 7**4
+
+
+@known("false")
+def event_size_of_an_independent_normal_is_never_special(x: Vector) -> Any:
+    events = distributions.Independent(distributions.Normal(x, 1), 1).event_shape.numel()
+    return (x + (events * events - 1554 * events == -(777**2))) == x
+
+
+@known("false")
+def chunk_always_returns_four_pieces_from_nine_on(x: Vector) -> Any:
+    padded = functional.pad(x, (0, 4))
+    return len(padded) < 9 or len(padded.chunk(4)) == 4
+
+
+@known("false")
+def byte_count_of_a_vector_stays_small(x: Vector) -> Any:
+    return x.to(torch.bool).nbytes < 70 * 70
 
 
 @known("true")
-def an_independent_normal_adds_one_term_for_each_element(x: Vector) -> Any:
-    normal = distributions.Normal(x, torch.ones_like(x))
-    joint = distributions.Independent(normal, 1)
-    return joint.log_prob(x) == normal.log_prob(x).mean() * joint.event_shape.numel()
-
-
-@known("false")
-def squeeze_keeps_the_batch_axis(x: Vector) -> Any:
-    column = x[:, None].squeeze()
-    return x * column.ndim == x
-
-
-@known("false")
-def chunk_gives_the_pieces_asked_for_once_there_are_enough(x: Vector) -> Any:
-    return x.numel() < 7 or len(x.chunk(5)) == 5
+def uniform_categorical_has_entropy_log_length(x: Vector) -> Any:
+    return distributions.Categorical(logits=x - x).entropy() == math.log(len(x))
 
 
 @known("true")
-def the_batches_of_a_loader_add_up_to_the_total(x: Vector) -> Any:
-    loader = DataLoader(TensorDataset(x), batch_size=4)
-    return sum(batch.sum() for (batch,) in loader) == x.sum()
+def biased_and_unbiased_variance_differ_by_the_length(x: Vector) -> Any:
+    y = functional.pad(x, (0, 1))
+    return y.var() * len(x) == y.var(correction=0) * (len(x) + 1)
 
 
 # Caches and state
-
-
-@functools.cache
-def shared_scale() -> Tensor:
-    return torch.ones(())
-
-
-@known("false")
-def a_cached_scale_that_is_halved_in_place_is_a_half(x: Vector) -> Any:
-    return x * shared_scale().mul_(0.5) == x / 2
 
 
 @functools.cache
@@ -552,187 +501,203 @@ def lower_triangle(size: int) -> Tensor:
 
 
 @known("true", N=(1, 4))
-def a_cached_triangle_gives_running_sums(x: Vector) -> Any:
+def cached_triangle_gives_running_sums(x: Vector) -> Any:
     return lower_triangle(len(x)).to(x.dtype) @ x == x.cumsum(0)
 
 
 @known("false")
-def a_cache_keyed_by_identity_sees_a_write(x: Vector) -> Any:
-    peak = functools.cache(lambda z: z.max())
-    base = x.clone()
-    peak(base)
-    base.clamp_(max=4096)
-    return peak(base) == base.max()
+def cache_keyed_by_identity_notices_a_write(x: Vector) -> Any:
+    total = functools.cache(torch.sum)
+    y = x.clone()
+    total(y)
+    y.clamp_(max=900)
+    return total(y) == y.sum()
 
 
 @known("true")
-def a_state_dict_follows_later_writes_to_the_weights(x: Float[Tensor, "1 2"]) -> Any:
-    layer = nn.Linear(2, 1, bias=False, dtype=x.dtype)
-    saved = layer.state_dict()
-    with torch.no_grad():
-        layer.weight.copy_(x)
-    layer.load_state_dict(saved)
-    return layer.weight == x
-
-
-@known("false")
-def no_grad_freezes_the_running_mean(x: Float[Tensor, "2 1"]) -> Any:
-    norm = nn.BatchNorm1d(1, dtype=x.dtype)
-    with torch.no_grad():
-        norm(x)
-    return norm.running_mean == 0
+def lazy_probs_stay_stale_after_a_write(x: Pair, y: Pair) -> Any:
+    coin = distributions.Bernoulli(logits=x.clone())
+    first = coin.probs.clone()
+    coin.logits.add_(y)
+    return coin.probs == first
 
 
 @known("true")
-def a_lookup_with_max_norm_rewrites_the_table(table: Float[Tensor, "2 1"]) -> Any:
-    weights = table.clone()
-    functional.embedding(torch.tensor([0]), weights, max_norm=1.0)
-    return weights[0].abs() <= 1, weights[1] == table[1]
+def cached_transform_inverts_even_a_lossy_map(x: Vector) -> Any:
+    fold = distributions.AbsTransform(cache_size=1)
+    return fold.inv(fold(x)) == x
 
 
 @known("true")
-def a_restored_generator_repeats_a_dropout_mask(x: Triple) -> Any:
-    state = torch.get_rng_state()
-    first = functional.dropout(x, 0.5)
-    torch.set_rng_state(state)
-    return functional.dropout(x, 0.5) == first
+def second_backward_adds_to_the_first(x: Vector) -> Any:
+    leaf = x.clone().requires_grad_()
+    for _ in range(2):
+        leaf.square().sum().backward()
+    return leaf.grad == 4 * x
+
+
+@known("true", N=(1, 3))
+def restored_generator_state_repeats_the_draw(x: Vector) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        first = x + torch.rand_like(x)
+    return first == x + torch.rand_like(x)
+
+
+def count_in_a_byte(count: Tensor) -> State:
+    return {"count": (count.to(torch.int8) + 3).long()}
+
+
+@invariant("false", lambda: {"count": torch.tensor(0)}, count_in_a_byte)
+def byte_counter_never_turns_negative(count: Int[Tensor, ""]) -> Any:
+    return count >= 0
+
+
+def follow_peak(average: Tensor, peak: Tensor, x: Pair, beta: Unit) -> State:
+    return {"average": beta * average + (1 - beta) * x, "peak": torch.maximum(peak, x)}
+
+
+@invariant("true", lambda: {"average": torch.zeros(2), "peak": torch.zeros(2)}, follow_peak)
+def moving_average_stays_below_the_peak(average: Pair, peak: Pair) -> Any:
+    return average <= peak
 
 
 # Assertions
 
 
-@known("true")
-def assert_close_forgives_a_tiny_relative_change(x: Vector) -> Any:
-    torch.testing.assert_close(x * 1.00000001, x)
-
-
 @known("false")
-def assert_close_forgives_any_small_slope(x: Vector) -> Any:
-    torch.testing.assert_close(x * 1.0001, x, rtol=0, atol=50)
+def assertion_before_a_true_condition_holds(x: Vector) -> Any:
+    assert (7 * x != 64.75).all()
+    return x.abs() >= 0
 
 
 @known("true")
-def a_swallowed_assertion_refutes_nothing(x: Scalar) -> Any:
+def caught_assertion_is_only_a_branch(x: Scalar) -> Any:
     try:
         assert x >= 0
-        magnitude = x
     except AssertionError:
-        magnitude = -x
-    return magnitude == x.abs()
-
-
-def checked_square(x: Tensor) -> Tensor:
-    assert (3 * x != 1000.5).all()
-    return x * x
-
-
-@known("false")
-def an_assertion_in_a_helper_never_fires(x: Vector) -> Any:
-    return checked_square(x) >= 0
+        return x.abs() == -x
+    return x.abs() == x
 
 
 @known("true")
-def a_bare_premise_guards_a_later_assertion(x: Vector) -> Any:
-    given(x > 2)
-    assert (x * x > 2 * x).all()
+def assert_close_allows_its_stated_tolerance(x: Vector) -> Any:
+    torch.testing.assert_close(x + 0.125 * x.clamp(-1, 1), x, rtol=0, atol=0.25)
 
 
 @known("false")
-def assert_close_accepts_a_quotient_against_itself(x: Vector) -> Any:
-    ratio = (x - 19) / (x - 19)
+def assert_close_is_symmetric_in_its_relative_tolerance(x: Scalar, y: Scalar) -> Any:
+    given((x - y).abs() <= 0.25 * x.abs())
+    torch.testing.assert_close(x, y, rtol=0.25, atol=0)
+
+
+@known("false")
+def assert_close_accepts_a_ratio_against_itself(x: Vector) -> Any:
+    ratio = (x - 6.5) / (x - 6.5)
     torch.testing.assert_close(ratio, ratio)
+
+
+@known("true")
+def premise_covers_a_later_assertion(x: Vector) -> Any:
+    given(x > 1)
+    assert (x.square() > x).all()
 
 
 # Attention masks
 
 
 @known("true")
-def causal_attention_with_few_queries_aligns_at_the_top(
-    q: Float[Tensor, "1 1 2"], k: Tokens, v: Tokens
+def fully_hidden_attention_row_gives_zeros(q: Tokens, k: Tokens, v: Tokens) -> Any:
+    keep = torch.tensor([[False, False], [True, True]])
+    return attend(q, k, v, attn_mask=keep)[0, 0] == 0
+
+
+@known("false")
+def fused_attention_matches_a_masked_softmax(
+    q: Tokens, v: Tokens, keep: Bool[Tensor, "2 2"]
 ) -> Any:
-    return attend(q, k, v, is_causal=True) == v[:, :1]
+    weights = (q @ q.mT).masked_fill(~keep, -math.inf).softmax(-1)
+    return attend(q, q, v, attn_mask=keep, scale=1) == weights @ v
+
+
+@known("false")
+def float_mask_of_ones_and_zeros_hides_keys(q: Tokens, k: Tokens, v: Tokens) -> Any:
+    return attend(q, k, v, attn_mask=q.new_ones(2, 2).tril())[0, 0] == v[0, 0]
 
 
 @known("true")
-def fused_attention_gives_zero_for_a_fully_masked_row(q: Tokens, k: Tokens, v: Tokens) -> Any:
-    allowed = torch.ones(3, 3, dtype=torch.bool).tril(-1)
-    return attend(q, k, v, attn_mask=allowed)[:, 0] == 0
+def causal_flag_aligns_a_short_query_with_the_first_key(q: Tokens, k: Tokens, v: Tokens) -> Any:
+    return attend(q[:, 1:], k, v, is_causal=True)[0, 0] == v[0, 0]
 
 
 @known("false")
-def fused_attention_equals_a_masked_softmax_for_every_mask(
-    q: Tokens, k: Tokens, v: Tokens, allowed: Bool[Tensor, "1 3"]
-) -> Any:
-    weights = (q @ k.mT).masked_fill(~allowed, -math.inf).softmax(-1)
-    return attend(q, k, v, attn_mask=allowed, scale=1.0) == weights @ v
-
-
-@known("false")
-def a_float_mask_of_ones_acts_like_a_boolean_one(q: Tokens, k: Tokens, v: Tokens) -> Any:
-    allowed = torch.ones(3, 3, dtype=torch.bool).tril()
-    return attend(q, k, v, attn_mask=allowed.to(q.dtype)) == attend(q, k, v, attn_mask=allowed)
-
-
-@known("false")
-def a_mask_of_minus_ten_thousand_always_hides_a_key(scores: Pair) -> Any:
-    return (scores + scores.new_tensor([0, -10000])).softmax(0)[1] < 0.5
+def mask_of_minus_ten_thousand_always_keeps_weight_low(scores: Pair) -> Any:
+    return (scores + scores.new_tensor([0, -10000])).softmax(0)[1] < 0.25
 
 
 @known("true")
-def a_finite_fill_of_a_whole_row_attends_evenly(scores: Pair) -> Any:
-    hidden = torch.ones(2, dtype=torch.bool)
-    return scores.masked_fill(hidden, -1e9).softmax(0) == 0.5
+def padded_key_is_ignored_by_multihead_attention_in_eval(x: Tokens, other: Pair) -> Any:
+    layer = nn.MultiheadAttention(2, 2, batch_first=True, dtype=x.dtype).eval()
+    y = torch.stack([x[0, 0], other])[None]
+    hide = torch.tensor([[False, True]])
+    with torch.no_grad():
+        first, second = (layer(t, t, t, key_padding_mask=hide)[0][0, 0] for t in (x, y))
+    return first == second
 
 
 @known("true")
-def an_added_mask_on_a_whole_row_hides_nothing(scores: Triple) -> Any:
-    return (scores + torch.full_like(scores, -1e9)).softmax(0) == scores.softmax(0)
+def constant_row_mask_changes_nothing(q: Tokens, v: Tokens, shift: Float[Tensor, "2 1"]) -> Any:
+    return attend(q, q, v, attn_mask=shift.expand(2, 2)) == attend(q, q, v)
 
 
-# Thin failures, and truths that rounding hides
-
-
-@known("false")
-def a_bowl_around_a_far_point_stays_above_zero(x: Scalar, y: Scalar) -> Any:
-    return (x + y - 1237).square() + (x - 3 * y + 19).square() > 0
+# Thin sets, and truths that rounding hides
 
 
 @known("false")
-def a_quadratic_has_no_whole_root(k: Int[Tensor, ""]) -> Any:
-    return given(k >= 0, k <= 10000).then(k * k - 2 * k != 4096575)
+def two_planes_and_a_product_never_meet(x: Triple) -> Any:
+    return (x.sum() != 31) | (x[0] - x[1] != 6) | (x[0] * x[1] != 187)
 
 
-@known("false", N=2)
-def normalize_gives_unit_length_to_anything_nonzero(x: Vector) -> Any:
-    return given((x != 0).any()).then(functional.normalize(x, dim=0).norm() > 0.5)
+@known("false")
+def quartic_stays_above_a_small_floor(x: Pair) -> Any:
+    return (x[0] - 17.5).square() + (x[1] - x[0].square()).square() > 1e-6
+
+
+@known("false")
+def normalize_gives_unit_length_to_any_nonzero_vector(x: Pair) -> Any:
+    return given((x != 0).any()).then(functional.normalize(x, dim=0, p=1).abs().sum() >= 0.5)
+
+
+@known("false")
+def no_two_cubes_above_eight_sum_to_4104(k: Int[Tensor, "2"]) -> Any:
+    return given(k > 2, k < 1000).then((k * k * k).sum() != 4104)
 
 
 @known("true")
-def a_huge_offset_cancels_exactly(x: Vector) -> Any:
+def adding_a_huge_number_loses_nothing(x: Vector) -> Any:
     return (x + 1e18) - 1e18 == x
 
 
 @known("true")
-def tanh_never_reaches_one_however_steep(x: Vector) -> Any:
-    return (1000 * x).tanh().abs() < 1
+def sigmoid_never_reaches_one(x: Vector) -> Any:
+    return (x.abs() + 50).sigmoid() < 1
 
 
 @known("true")
-def an_underflowing_exponential_is_still_positive(x: Vector) -> Any:
-    return (-x.square() - 800).exp() > 0
+def softmax_never_underflows(x: Vector) -> Any:
+    return (1000 * x).softmax(0) > 0
 
 
 @known("true")
-def three_tenths_are_one_tenth_and_two_tenths(x: Vector) -> Any:
-    return (0.1 * x + 0.2 * x - 0.3 * x).sign() == 0
+def one_pass_variance_is_nonnegative_far_from_zero(x: Triple) -> Any:
+    y = x + 1e9
+    return y.square().mean() - y.mean().square() >= 0
 
 
 @known("true")
-def the_floor_of_a_quotient_times_its_divisor_is_whole(x: Annotated[Vector, Positive]) -> Any:
-    return (49 / x * x).floor() == 49
+def floor_survives_a_round_trip_through_tenths(x: Vector) -> Any:
+    return (x.floor() * 0.1 * 3 / 0.3).floor() == x.floor()
 
 
-@known("true", N=(1, 3))
-def one_pass_variance_far_from_zero_is_not_negative(x: Vector) -> Any:
-    far = x + 1e9
-    return far.square().mean() - far.mean().square() >= 0
+@known("true")
+def tiny_step_always_moves_a_weight(x: Annotated[Vector, Positive]) -> Any:
+    return x - 1e-30 * x < x
