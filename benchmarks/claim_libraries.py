@@ -14,7 +14,6 @@ import timm.optim
 import timm.utils
 import torch
 from claim_corpus import Scalar, Vector, gradient, known, stepped
-from egs_theory import Below, NonNegative, Positive, Rate, Unit, given
 from jaxtyping import Bool, Float, Int
 from sklearn import metrics as sk_metrics
 from sklearn import preprocessing
@@ -37,12 +36,14 @@ from transformers.models.llama import modeling_llama as llama
 from transformers.models.mixtral import modeling_mixtral as mixtral
 from transformers.models.t5 import modeling_t5 as t5
 
+from egs_theory import Below, NonNegative, Positive, Rate, Unit, given
+
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]
 Square = Float[Tensor, "2 2"]
 Scores = Float[Tensor, "1 3"]
 Logits = Float[Tensor, "N C"]
-Labels = Annotated[Int[Tensor, "N"], Below("C")]  # noqa: F821
+Labels = Annotated[Int[Tensor, "N"], Below("C")]
 Box = Float[Tensor, "1 4"]
 Maps = Float[Tensor, "1 2 2 2"]
 Image = Float[Tensor, "3 1 2"]

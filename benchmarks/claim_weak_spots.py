@@ -15,11 +15,12 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from claim_corpus import Mask, Scalar, State, Vector, gradient, invariant, known
-from egs_theory import Below, Positive, Real, Unit, given
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, distributions, nn
 from torch.nn import functional
 from torch.utils.data import BatchSampler, DataLoader, TensorDataset
+
+from egs_theory import Below, Positive, Real, Unit, given
 
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]

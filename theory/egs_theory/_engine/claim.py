@@ -19,6 +19,7 @@ from egs_theory._engine.conditions import (
     flattened,
     parts_of,
     stated_premises,
+    under_its_premises,
 )
 from egs_theory._engine.formulas import expressions as ex
 from egs_theory._engine.formulas import functions as fn
@@ -116,7 +117,7 @@ class Claim:
             with stated_premises([]):
                 self.function(**deepcopy(dict(arguments)))
         with stated_premises(stated):
-            result = self.function(**arguments)
+            result = under_its_premises(self.function, arguments)
         self.has_premises |= bool(stated) or isinstance(result, Implication)
         if self.asserts and result is None:
             return Implication(tuple(stated), True)

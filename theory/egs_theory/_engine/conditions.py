@@ -1,7 +1,7 @@
 """The words that a claim is written with. Each works on numbers and on tensors."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from egs_theory._engine.tracing.scalars import Scalar, expression_of, is_number,
 Condition: TypeAlias = Any
 
 _stated: ContextVar[list[Any] | None] = ContextVar("stated", default=None)
+# The premises of each call of ``given`` that no ``then`` has followed, by their id.
+_alone: ContextVar[dict[int, Any] | None] = ContextVar("alone", default=None)
 
 
 class ClaimError(TypeError, ValueError):
@@ -46,6 +48,7 @@ class Implication:
     conclusion: Condition = None
 
     def then(self, conclusion: Condition) -> "Implication":
+        (_alone.get() or {}).pop(id(self.premises), None)
         return Implication(self.premises, conclusion)
 
     def __bool__(self) -> bool:
@@ -58,11 +61,26 @@ def given(*premises: Condition) -> Implication:
     """Start a claim with premises: ``given(a > 0, b > a).then(b > 0)``.
 
     A premise that is a tensor holds if all its elements do. A premise ``variable == expression``
-    defines that variable, so a search computes it.
+    defines that variable, so a search computes it. On a line of its own, ``given(...)`` restricts
+    whatever the claim then asserts or returns.
     """
     if (stated := _stated.get()) is not None:
         stated.append(premises)
+    if (alone := _alone.get()) is not None:
+        alone[id(premises)] = premises
     return Implication(premises)
+
+
+def under_its_premises(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """What the function returns, restricted by each ``given(...)`` that stood alone in it."""
+    alone: dict[int, Any] = {}
+    token = _alone.set(alone)
+    try:
+        result = function(**arguments)
+    finally:
+        _alone.reset(token)
+    is_unfinished = result is None or (type(result) is Implication and result.conclusion is None)
+    return Implication(tuple(alone.values()), result) if alone and not is_unfinished else result
 
 
 @contextmanager

@@ -11,7 +11,13 @@ from torch import Tensor
 
 from egs_theory._engine.claim import Claim
 from egs_theory._engine.clock import Clock
-from egs_theory._engine.conditions import ClaimError, Implication, flattened, parts_of
+from egs_theory._engine.conditions import (
+    ClaimError,
+    Implication,
+    flattened,
+    parts_of,
+    under_its_premises,
+)
 from egs_theory._engine.outcome import Outcome
 from egs_theory._engine.parameters import Parameter, parameters_of
 from egs_theory._engine.reading import makes_assertions
@@ -112,7 +118,7 @@ class Induction:
 
     def _holds(self, state: State, stronger: bool) -> list[Any]:
         """``stronger`` adds the premises of ``start``, which may bound a fixed parameter."""
-        result = self.invariant.holds(**_copies(self.state, state))
+        result = under_its_premises(self.invariant.holds, _copies(self.state, state))
         premises, conditions = parts_of(True if result is None and self._asserts else result)
         if premises:
             raise ClaimError("State premises in start or update, and use implies in the invariant.")
@@ -131,8 +137,9 @@ class Induction:
     def _apply(self, function: Any, values: State, premises: list[Any]) -> State:
         is_start = function is self.invariant.start
         # As in a real run, nothing is copied, so a change in place reaches all that shares it.
-        result = function(**{n: values[n] for n in (self.starting if is_start else self.updating)})
-        if isinstance(result, Implication):
+        names_read = self.starting if is_start else self.updating
+        result = under_its_premises(function, {name: values[name] for name in names_read})
+        while isinstance(result, Implication):
             self.start_has_premises |= is_start
             premises += flattened(result.premises)
             result = result.conclusion

@@ -283,3 +283,26 @@ def test_the_numbers_in_the_code_are_tried_where_there_are_no_formulas():
         return {37.25: -1}.get(c, 1) > 0
 
     assert quickly(has_no_entry).counterexample == {"c": 37.25}
+
+
+def test_a_premise_that_stands_alone_restricts_what_is_returned():
+    def returned(x: Float[Tensor, "N"]):
+        given(x > 1)
+        return x * x > x
+
+    def both_ways(x, y):
+        given(x > 1)
+        return given(y > x).then(y > 1)
+
+    def too_weak(x: Float[Tensor, "2"]):
+        given(x > 0)
+        return x * x > x
+
+    def impossible(x):
+        given(x > 1, x < 0)
+        return x > 0
+
+    assert settle(returned, timeout=600)
+    assert settle(both_ways, timeout=600)
+    assert (settle(too_weak, timeout=600).counterexample["x"] > 0).all()
+    assert settle(impossible, examples=20).verdict == "undecided"

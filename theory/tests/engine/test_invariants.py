@@ -119,3 +119,12 @@ def test_an_update_may_call_the_state_a_bare_tensor():
     assert settle(Invariant(bounded, lambda: {"total": 1}, halve))
     with pytest.raises(ClaimError, match="parameter x is annotated"):
         settle(Invariant(bounded, lambda: {"total": 1}, add))
+
+
+def test_a_premise_may_stand_alone_in_an_update():
+    def update(m, g):
+        given(abs(g) <= 1)
+        return {"m": (m + g) / 2}
+
+    assert quickly(Invariant(lambda m: abs(m) <= 1, lambda: {"m": 0}, update))
+    assert quickly(Invariant(lambda m: abs(m) <= 0.9, lambda: {"m": 0}, update)).verdict == "false"
