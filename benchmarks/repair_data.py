@@ -2,120 +2,42 @@
 
     python benchmarks/repair_data.py RAW OUT [TASK ...]
 
-RAW holds waterbirds-112, multinli-dev and features, as in CONTRIBUTING.md, and these:
-
-    utkface/crop_part1        UTKFace, the first part of the cropped faces (Zhang, Song and Qi)
-    cifar-10/train            CIFAR-10 (Krizhevsky), a folder of JPEG files for each class
-    cebab/CEBaB-v1.1.zip      github.com/CEBaBing/CEBaB
-    spoken-digits/recordings  github.com/Jakobovski/free-spoken-digit-dataset
-    tables                    experiments/data of github.com/tailequy/fairness_dataset
-
+``repair_sources.py`` says what RAW holds, and who made each data set.
 Whole data sets are either for design or set aside, and no method is tuned on the latter.
 """
 
-import json
 import sys
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
-from scipy import signal
-from scipy.io import wavfile
+from repair_sources import (
+    Source,
+    birds,
+    faces,
+    families,
+    films,
+    hands,
+    news,
+    objects,
+    pairs,
+    picture,
+    recordings,
+    restaurants,
+    scenes,
+    sentences,
+    table,
+    tweets,
+)
 from torch import nn
 
-Source = Callable[[Path], pd.DataFrame]
-
-SIDE = 64  # at most
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255]], dtype=np.uint8)
 PLANTED = ("mark", "grey", "word")  # Attributes that are put into the inputs.
-
-
-def birds(raw: Path) -> pd.DataFrame:
-    rows = pd.read_csv(raw / "waterbirds-112" / "metadata.csv")
-    images = [raw / "waterbirds-112" / name for name in rows.img_filename]
-    return pd.DataFrame({"image": images, "bird": rows.y, "place": rows.place})
-
-
-def pairs(raw: Path) -> pd.DataFrame:
-    rows = pd.read_json(raw / "multinli-dev" / "dev.jsonl", lines=True)
-    return rows.assign(
-        text=rows.hypothesis,
-        subject=rows.premise,
-        contradicts=rows.label == "contradiction",
-        negation=rows.hypothesis.str.contains(r"\b(?:no|never|nobody|nothing)\b", case=False),
-    )
-
-
-def sentences(raw: Path) -> pd.DataFrame:
-    rows = np.load(raw / "features" / "reviews-sst2.npz")
-    columns = {"sentiment": rows["labels"], "site": rows["attributes"].ravel()}
-    return pd.DataFrame({"vector": list(rows["features"]), **columns})
-
-
-def table(name: str, target: str, columns: str = "", **derived: Any) -> Source:
-    """Every column but the target is a feature, unless ``columns`` names some."""
-
-    def read(raw: Path) -> pd.DataFrame:
-        rows = pd.read_csv(raw / "tables" / f"{name}.csv")
-        inputs = rows[columns.split()] if columns else rows.drop(columns=target)
-        coded = pd.get_dummies(inputs.astype(str) if name == "dutch" else inputs).astype(float)
-        scaled = ((coded - coded.mean()) / (coded.std() + 1e-9)).fillna(0)
-        return rows.assign(vector=list(scaled.to_numpy()), target=rows[target], **derived)
-
-    return read
-
-
-def faces(raw: Path) -> pd.DataFrame:
-    paths = [p for p in sorted((raw / "utkface/crop_part1").glob("*.jpg")) if p.name.count("_") > 2]
-    age, sex, race = np.array([path.name.split("_")[:3] for path in paths], dtype=int).T
-    rows = pd.DataFrame({"image": paths, "sex": sex, "old": age >= 45, "white": race == 0})
-    return rows[(age >= 16) & (sex < 2)]
-
-
-def objects(*names: str) -> Source:
-    def read(raw: Path) -> pd.DataFrame:
-        paths = [
-            path for name in names for path in sorted((raw / "cifar-10/train" / name).iterdir())
-        ]
-        return pd.DataFrame({"image": paths, "object": [path.parent.name for path in paths]})
-
-    return read
-
-
-def restaurants(raw: Path) -> pd.DataFrame:
-    with zipfile.ZipFile(raw / "cebab" / "CEBaB-v1.1.zip") as archive:
-        parts = [f"CEBaB-v1.1/{part}.json" for part in ("train_inclusive", "dev", "test")]
-        rows = pd.DataFrame([row for part in parts for row in json.loads(archive.read(part))])
-    polarity = {"Negative": 0, "Positive": 1}
-    return rows.assign(
-        text=rows.description,
-        subject=rows.original_id,
-        food=rows.food_aspect_majority.map(polarity),
-        service=rows.service_aspect_majority.map(polarity),
-        stars=rows.review_majority.map({"1": 0, "2": 0, "4": 1, "5": 1}),
-        cheap=[each["price_tier"] == "low" for each in rows.opentable_metadata],
-    )
-
-
-def recordings(raw: Path) -> pd.DataFrame:
-    """A recording is its log spectrogram, shrunk to 24 bands by 10 moments."""
-    paths, vectors = sorted((raw / "spoken-digits/recordings").glob("*.wav")), []
-    for path in paths:
-        power = signal.spectrogram(wavfile.read(path)[1].astype(float), nperseg=128, noverlap=64)[2]
-        picture = Image.fromarray(np.log1p(power).astype(np.float32))
-        vectors.append(np.asarray(picture.resize((10, 24), Image.Resampling.BOX)).ravel())
-    digit = np.array([int(path.name[0]) for path in paths])
-    speaker = pd.factorize(np.array([path.name.split("_")[1] for path in paths]))[0]
-    columns = {"digit": digit, "high": digit > 4, "third": digit % 3}
-    return pd.DataFrame({"vector": vectors, "trio": speaker % 2, "duo": speaker % 3, **columns})
 
 
 @dataclass(frozen=True)
@@ -156,8 +78,6 @@ DESIGN = {
     "credit-sex-90": Task(CREDIT, "target", {"SEX": 0.9}, "table", 4000),
     "credit-late": Task(CREDIT, "target", {"late": None}, "table", 4000),
     "courses-disability": Task(COURSES, "target", {"disability": None}, "table", 4000),
-}
-SET_ASIDE = {
     "faces-sex-by-age-90": Task(faces, "sex", {"old": 0.9}, "natural"),
     "faces-age-by-sex-95": Task(faces, "old", {"sex": 0.95}, "natural"),
     "faces-sex-by-race-90": Task(faces, "sex", {"white": 0.9}, "natural"),
@@ -187,6 +107,58 @@ SET_ASIDE = {
     "census-sex": Task(CENSUS, "target", {"sex": None}, "table", 4000),
     "bank-housing": Task(BANK, "target", {"housing": None}, "table", 4000),
     "bank-balanced": Task(BANK, "target", {"housing": 0.5}, "none", 4000),
+}
+
+STREETS, PEAKS = scenes("buildings", "street"), scenes("glacier", "mountain")
+COASTS, LANDS = scenes("glacier", "sea"), scenes("forest", "mountain", "sea")
+ANIMALS = families(
+    "beetle lizard snail snake spider",
+    "aquarium_fish flatfish ray shark trout",
+    "camel cattle chimpanzee elephant kangaroo",
+    "beaver dolphin otter seal whale",
+    mammal=(0, 0, 1, 1),
+    water=(0, 1, 0, 1),
+)
+PEOPLE = families("girl", "boy", "woman", "man", adult=(0, 0, 1, 1), male=(0, 1, 0, 1))
+PLANTS = families("orchid poppy rose sunflower tulip", "apple mushroom orange pear sweet_pepper")
+BEASTS = families("bear leopard lion tiger wolf", "fox porcupine possum raccoon skunk")
+TRADE, AFFAIRS = news("business", "technology"), news("business", "world")
+LAW = table("law_school_clean", "pass_bar")
+CHURN = table(
+    "Telco-Customer-Churn",
+    "Churn",
+    "gender SeniorCitizen Partner Dependents tenure PhoneService MultipleLines InternetService"
+    " OnlineSecurity OnlineBackup DeviceProtection TechSupport StreamingTV StreamingMovies Contract"
+    " PaperlessBilling PaymentMethod MonthlyCharges",
+    monthly=lambda rows: rows.Contract == "Month-to-month",
+)
+
+SET_ASIDE = {
+    "streets-by-sky-90": Task(STREETS, "scene", {"blue": 0.9}, "natural"),
+    "peaks-by-light-95": Task(PEAKS, "scene", {"dark": 0.95}, "natural"),
+    "coasts-mark-95": Task(COASTS, "scene", {"mark": 0.95}, "planted"),
+    "three-lands-marks-90": Task(LANDS, "scene", {"mark": 0.9}, "planted"),
+    "streets-mark-light": Task(STREETS, "scene", {"mark": 0.9, "dark": 0.85}, "two"),
+    "streets-tuned-mark-95": Task(STREETS, "scene", {"mark": 0.95}, "tuned", tuned=True),
+    "peaks-balanced": Task(PEAKS, "scene", {"dark": 0.5}, "none"),
+    "mammals-by-water-95": Task(ANIMALS, "mammal", {"water": 0.95}, "natural"),
+    "adults-by-sex-90": Task(PEOPLE, "adult", {"male": 0.9}, "natural"),
+    "plants-grey-98": Task(PLANTS, "family", {"grey": 0.98}, "planted"),
+    "beasts-mark-grey": Task(BEASTS, "family", {"mark": 0.9, "grey": 0.9}, "two"),
+    "mammals-tuned-90": Task(ANIMALS, "mammal", {"water": 0.9}, "tuned", tuned=True),
+    "plants-noisy-labels": Task(PLANTS, "family", {"mark": 0.5}, "none", label_noise=0.1),
+    "hands-mark-95": Task(hands, "high", {"mark": 0.95}, "planted"),
+    "news-by-agency-90": Task(TRADE, "topic", {"agency": 0.9}, "text", 1200),
+    "news-balanced": Task(AFFAIRS, "topic", {"agency": 0.5}, "none", 1200),
+    "films-by-negation-85": Task(films, "Sentiment", {"negation": 0.85}, "text", 1200),
+    "anger-by-mention-90": Task(tweets, "angry", {"mention": 0.9}, "text", 1200),
+    "gladness-word-95": Task(tweets, "glad", {"word": 0.95}, "text", 1200),
+    "gladness-tuned-90": Task(tweets, "glad", {"mention": 0.9}, "tuned", 1200, tuned=True),
+    "law-race": Task(LAW, "target", {"race": None}, "table", 4000),
+    "law-race-sex": Task(LAW, "target", {"race": None, "male": None}, "two", 4000),
+    "churn-contract": Task(CHURN, "target", {"monthly": None}, "table", 4000),
+    "churn-paperless-90": Task(CHURN, "target", {"PaperlessBilling": 0.9}, "table", 4000),
+    "churn-sex": Task(CHURN, "target", {"gender": None}, "none", 4000),
 }
 TASKS = DESIGN | SET_ASIDE
 
@@ -228,12 +200,6 @@ def thinned(rows: pd.DataFrame, is_own: pd.Series, share: float) -> pd.DataFrame
     total = min(is_own.sum() / share, (~is_own).sum() / (1 - share))
     own, others = round(total * share), round(total * (1 - share))
     return pd.concat([rows[is_own].head(own), rows[~is_own].head(others)])
-
-
-@cache
-def picture(path: Path) -> np.ndarray:
-    image = Image.open(path).convert("RGB")
-    return np.asarray(image.resize((min(SIDE, *image.size),) * 2))
 
 
 def encoder(rows: pd.DataFrame, tuned: bool) -> tuple[nn.Module, Callable[[Any], Any], float]:
