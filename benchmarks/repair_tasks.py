@@ -101,7 +101,8 @@ def answerer(values: np.ndarray) -> Callable[[Any], list[dict[str, int]]]:
 
 def conditions(train: Split, asked: dict[int, Any]) -> dict[str, Callable[[], dict[str, Any]]]:
     """The first of the answers that were ``asked`` are what fewer questions would have given."""
-    random, true = np.random.default_rng(0), train.attributes
+    # The seed 0 planted the marks, and would skip exactly the rows that conflict.
+    random, true = np.random.default_rng(1), train.attributes
     chance, kinds = random.random(true.shape), true.max(0) + 1
     wrong = (true + (chance < 0.1) * random.integers(1, kinds, true.shape)) % kinds
     drawn = random.permutation(len(true))[:100].tolist()

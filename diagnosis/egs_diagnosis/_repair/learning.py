@@ -17,6 +17,7 @@ from egs_diagnosis._repair.mixture import SLIPS, Answered, Attribute, Residuals,
 _MOST_ANSWERS = 2000  # that are fitted; every answer still counts for its own row
 _LEAST_EVIDENCE = 3.0  # nats, or odds of 20 to 1, over knowing only the class
 _RIDGE, _SHARPNESS = 0.3, 6.0
+_SUREST = 10.0  # the spread of an expert's logits
 _FREE_STEPS, _HELD_STEPS = 20, 8
 
 
@@ -78,12 +79,8 @@ class Learner:
         )
         held = [rows.fit(first, width, _HELD_STEPS, answered) for width in rows.widths]
         by_class = self._ridge(self._easy[:, :0], answered, rows.means)
-        return [
-            by_class,
-            ridge,
-            *held,
-            *(rows.fit(second, width, _FREE_STEPS) for width in rows.widths[:2]),
-        ]
+        free = [rows.fit(second, width, _FREE_STEPS) for width in rows.widths[:2]]
+        return [by_class, ridge, *(_tempered(each, answered) for each in (*held, *free))]
 
     def _ridge(self, view: Reals, answered: Answered, centres: Reals) -> Attribute:
         """Of the values on the class and on ``(point - centres[label]) @ view``."""
@@ -103,6 +100,12 @@ class Learner:
         """Scaled so that a residual is about 1 long."""
         scaled: Reals = view / np.sqrt(self._residuals.variances @ np.square(view).sum(1) + 1e-30)
         return scaled
+
+
+def _tempered(expert: Attribute, answered: Answered) -> Attribute:
+    """On a table's yes-or-no column a mixture finds no noise, and would drown the other experts."""
+    spread = np.sqrt(expert.logits(answered.points, answered.labels).var(1).mean())
+    return Attribute.sum([expert], np.array([_SUREST / max(spread, _SUREST)]))
 
 
 def _stack(logits: Reals, answered: Answered, classes: int) -> tuple[Reals, Reals, float]:
