@@ -103,7 +103,7 @@ def conditions(train: Split, asked: dict[int, Any]) -> dict[str, Callable[[], di
     """The first of the answers that were ``asked`` are what fewer questions would have given."""
     # The seed 0 planted the marks, and would skip exactly the rows that conflict.
     random, true = np.random.default_rng(1), train.attributes
-    chance, kinds = random.random(true.shape), true.max(0) + 1
+    chance, kinds = random.random(true.shape), true.max(0).clip(1) + 1
     wrong = (true + (chance < 0.1) * random.integers(1, kinds, true.shape)) % kinds
     drawn = random.permutation(len(true))[:100].tolist()
     return {

@@ -233,8 +233,8 @@ def _mend(
     training = Rows(
         fitted.features, fitted.labels, classes, fitted.subjects, seed, by_position=True
     )
-    fit = Fit(training, knowledge)
     is_apart = held_out is not None and _is_apart(held_out, fitted)
+    fit = Fit(training, knowledge, has_held_out=is_apart)
     judged = held_out if held_out is not None and is_apart else fitted
     if (judged.predictions < 0).any():
         head = fit.best()
@@ -262,7 +262,7 @@ def _mend(
         true = Grouping.within("the worst group", labels, classes, chances, kinds.tolist())
         groupings = [true, *groupings]
     subjects = check_subjects(judged.subjects, len(judged.labels))[rows]
-    referee = Referee(judged.predictions[rows] == labels, subjects, groupings)
+    referee = Referee(judged.predictions[rows] == labels, subjects, groupings, fit.plan.is_taught)
 
     where = f"On {len(rows):,} held-out rows"
     if not is_apart:
@@ -272,11 +272,6 @@ def _mend(
         caveat = f" These rows cannot speak for groups that they lack: {listed(referee.lacking)}."
     if all(each.is_coarse for each in groupings):
         caveat += " No group within a class is known, so these rows cannot speak for one."
-    if is_apart and _is_memorised(fitted, judged):
-        caveat += (
-            " The model seems to have memorised its training rows, which hides its shortcut there. "
-            "A head that is fitted on rows it has not trained on can mend more."
-        )
 
     at_any_cost, entries = fit.plan.at_any_cost, []
     for trial in fit.trials:
@@ -296,6 +291,11 @@ def _mend(
     if judgement.is_better:
         told = f"{where}, the new head takes {judgement.reason}.{caveat}"
         return Outcome("mended", told, referee.lacking, head, layer, False, comparison)
+    if is_apart and _is_memorised(fitted, judged):
+        caveat += (
+            " The model seems to have memorised its training rows, which hides its shortcut there. "
+            "A head that is fitted on rows it has not trained on can mend more."
+        )
     others = " No other strength of the correction passed." * (len(entries) > 1)
     told = f"{where}, the new head would take {judgement.reason}.{others}{caveat}"
     return Outcome("unchanged", told, referee.lacking, head, None, True, comparison)

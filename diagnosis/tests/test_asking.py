@@ -90,6 +90,66 @@ def test_two_attributes_at_once_by_asking_or_from_columns():
     assert worst(repair(features, labels, attributes=places)) < 0.6
 
 
+def test_columns_of_yes_or_no_are_learnt_exactly():
+    features, labels, places, marks = draw(0.75, 0.7, rows=1500)
+    features[:, 1:3] = np.column_stack([places, marks])
+    features = np.column_stack([features, 1 - features[:, 1:3]]).astype("f")
+    table = pd.DataFrame({"place": places, "mark": marks})
+    head = repair(features, labels, ask=lambda rows: table.iloc[rows], questions=60)
+    counts = [group.count for group in head.comparison.groups]
+    assert counts == pytest.approx(np.bincount(4 * labels + 2 * marks + places), abs=3)
+    assert min(group.after.value for group in head.comparison.groups) > 0.72
+
+
+def test_rows_that_a_second_shortcut_helps_do_not_veto_a_gain():
+    features, labels, places, marks = draw(0.95, 0.8, rows=2000)
+    head = repair(features, labels, attributes={"place": places, "mark": marks})
+    assert worst(head) > 0.74
+
+
+def test_a_backbone_that_memorised_its_rows_is_mended_by_more_than_the_whole_correction():
+    def part(share, rows, seed):
+        features, labels, places, _ = draw(share, rows=rows, seed=seed)
+        noise = np.random.default_rng(seed + 9).normal(size=(rows, 12))
+        return torch.tensor(np.c_[features, noise]).float(), torch.tensor(labels), places
+
+    (features, labels, places), held_out, test = (
+        part(0.9, 600, 0),
+        part(0.9, 600, 1),
+        part(0.5, 4000, 2),
+    )
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(20, 48), nn.ReLU(), nn.Linear(48, 2))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(200):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(features), labels).backward()
+        optimizer.step()
+    assert model(features).argmax(1).equal(labels)
+    result = repair(model, [(features, labels)], held_out=[held_out[:2]], ask=places.__getitem__)
+    groups = 2 * test[1].numpy() + test[2]
+    before, after = (
+        (np.bincount(groups, each(test[0]).argmax(1) == test[1]) / np.bincount(groups)).min()
+        for each in (model, result.model)
+    )
+    assert result.head.strength > 1.3
+    assert after > before + 0.1
+
+
+def test_a_gain_is_not_bought_from_a_class_whose_conflicting_rows_are_unseen():
+    labels, place = np.divmod(np.arange(2000), 1000)
+    is_rare = (labels == 1) & (place < 200)
+    chances = np.eye(2)[labels ^ is_rare]
+    groupings = [Grouping.within("group", labels, "ab", chances, "xy")]
+
+    def right(first_class, rare):
+        return np.where(labels == 0, place < first_class, ~is_rare | (place < rare))
+
+    referee = Referee(right(900, 100), np.arange(2000), groupings, is_taught=True)
+    assert referee.judge(right(880, 130), at_any_cost=True).is_better
+    assert not referee.judge(right(750, 130), at_any_cost=True).is_better
+
+
 def test_a_seventh_of_the_answers_may_be_wrong():
     head = repair(FEATURES, LABELS, ask=lambda rows: [PLACES[r] ^ (r % 7 == 0) for r in rows])
     assert worst(head) > 0.7
@@ -153,6 +213,7 @@ def test_with_a_loader_rows_are_numbered_as_in_its_data_set():
     ("options", "message"),
     [
         ({"ask": lambda rows: None}, "must return a list"),
+        ({"ask": lambda rows: torch.tensor(1)}, "must return a list"),
         ({"ask": lambda rows: NAMES}, "returned 800 answers"),
         ({"ask": lambda rows: [(0, 1)]}, "a dict by name"),
         ({"ask": lambda rows: rows}, "at most 16"),

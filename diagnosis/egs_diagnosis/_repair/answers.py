@@ -39,7 +39,10 @@ def check_answers(attributes: Any, rows: int) -> Answers:
 def put(ask: Ask, rows: list[int]) -> Answers:
     """The answers for the first of ``rows``. There are fewer than rows if the user has stopped."""
     replies = ask(list(rows))
-    if not isinstance(replies, Iterable) or isinstance(replies, str | Mapping):
+    if hasattr(replies, "columns") and hasattr(replies, "to_dict"):
+        replies = replies.to_dict("records")  # Iterating over a table gives its columns' names.
+    is_one = isinstance(replies, str | Mapping) or getattr(replies, "ndim", 1) == 0
+    if is_one or not isinstance(replies, Iterable):
         raise InputError(
             f"ask must return a list with an answer for each row, not a {type(replies).__name__}."
         )
@@ -105,7 +108,7 @@ def _answer(item: Any) -> Answer:
 
 
 def _value(item: Any) -> str | None:
-    if hasattr(item, "item") and not np.ndim(item):
+    if getattr(item, "shape", None) in ((), (1,)):
         item = item.item()
     if isinstance(item, Iterable) and not isinstance(item, str | bytes):
         raise InputError(

@@ -19,6 +19,10 @@ from egs_diagnosis.labels import left_out
 _STRENGTHS = (1.0, 1.3, 0.75, 0.5, 0.25)
 # The penalty that suits the plain head may not suit the whole correction.
 _STIFFNESSES = (5.0, 0.2)
+_TAUGHT_STRENGTHS = (1.0, 1.3, 1.7, 0.75, 0.5)
+# A backbone that has memorised its rows sets them so far apart that a head hardly feels the whole
+# correction, and cross-validation on them asks for almost no penalty. Only other rows can tell.
+_FOR_MEMORISED = ((1.5, 10.0), (2.2, 10.0), (3.0, 10.0))
 _PREFERENCE = 0.3  # for the whole correction, as a share of the gain for each unit of strength
 
 
@@ -30,7 +34,8 @@ class Trial(NamedTuple):
     correct: Mask
 
     def merit(self, judgement: Judgement) -> tuple[bool, float]:
-        return judgement.is_better, judgement.gain * (1 - _PREFERENCE * abs(self.strength - 1))
+        distance = abs(min(self.strength, 1.5) - 1)
+        return judgement.is_better, judgement.gain * (1 - _PREFERENCE * distance)
 
 
 class Fit:
@@ -40,7 +45,7 @@ class Fit:
     costs more than the user has allowed.
     """
 
-    def __init__(self, rows: Rows, knowledge: Knowledge) -> None:
+    def __init__(self, rows: Rows, knowledge: Knowledge, *, has_held_out: bool = False) -> None:
         self.rows, self._planner = rows, Planner(rows, knowledge)
         self.plan = plan = self._planner.plan()
         confirmed, shortcut = self._planner.confirmed, plan.shortcut
@@ -58,11 +63,15 @@ class Fit:
         chances = shortcut.chances[rows.judged] if shortcut else None
         members = [item.members[rows.judged] for item in confirmed]
         self.own_groupings = self._groupings(rows.labels[rows.judged], chances, members)
-        self.referee = Referee(rows.plain_correct, rows.owners[rows.judged], self.own_groupings)
-        self._tried = [self._try(strength) for strength in _STRENGTHS if shortcut or confirmed]
+        owners = rows.owners[rows.judged]
+        self.referee = Referee(rows.plain_correct, owners, self.own_groupings, plan.is_taught)
+        strengths = _TAUGHT_STRENGTHS if plan.is_taught else _STRENGTHS
+        self._tried = [self._try(strength) for strength in strengths if shortcut or confirmed]
         # Other penalties only refine a sure gain. On small groups, one of them would win by luck.
         if plan.at_any_cost and not self.referee.lacking and self._judge(self._tried[0]).is_better:
             self._tried += [self._try(1.0, stiffness) for stiffness in _STIFFNESSES]
+        if plan.is_taught and has_held_out:
+            self._tried += [self._try(*settings) for settings in _FOR_MEMORISED]
         allowed = [t for t in self._tried if plan.at_any_cost or self.referee.is_cheap(t.correct)]
         self.trials = [*allowed, Trial(0.0, 1.0, rows.plain_correct)]
 
@@ -130,15 +139,14 @@ class Fit:
     ) -> list[Grouping]:
         names, shortcut, groupings = self.rows.names, self.plan.shortcut, []
         if shortcut and chances is not None:
+            title = "the worst inferred group"
+            groupings.append(Grouping.within(title, labels, names, chances, shortcut.values))
+        # With several attributes, a row that conflicts in one is mostly helped by another.
+        if shortcut and chances is not None and shortcut.is_single:
             conflict = shortcut.conflict_of(chances, labels)
             sides, kinds = np.column_stack([1 - conflict, conflict]), ("usual", "conflicting")
             pooled = "the worse of the usual and the conflicting rows"
-            groupings += [
-                Grouping.within(
-                    "the worst inferred group", labels, names, chances, shortcut.values
-                ),
-                Grouping.within(pooled, 0 * labels, ["all classes"], sides, kinds),
-            ]
+            groupings.append(Grouping.within(pooled, 0 * labels, ["all classes"], sides, kinds))
         if slices and self.plan.at_any_cost:  # Otherwise they are mere errors, and prove no gain.
             codes = np.where(np.any(slices, 0), len(names) + np.argmax(slices, axis=0), labels)
             parts = [*names, *(f"confirmed slice {n + 1}" for n in range(len(slices)))]

@@ -48,7 +48,8 @@ class Knowledge:
 class Plan:
     """``conflict`` says which rows are suspect, even if no ``shortcut`` is to be corrected for.
 
-    The user's word lets a correction come ``at_any_cost`` in ordinary accuracy.
+    The user's word lets a correction come ``at_any_cost`` in ordinary accuracy. The shortcut
+    ``is_taught`` if it comes from their answers.
     """
 
     evidence: Evidence
@@ -59,6 +60,7 @@ class Plan:
     learnings: tuple[Learning, ...] = ()
     needs_answers: bool = True
     notes: tuple[str, ...] = ()
+    is_taught: bool = False
 
 
 class Planner:
@@ -117,7 +119,8 @@ class Planner:
         plan = Plan("none", None, self._suspects(), "No attribute was learnt from the answers.")
         if parts:
             shortcut = Shortcut(parts, rows.points, rows.labels)
-            plan = Plan("confirmed", shortcut, shortcut.conflict, "", True, (), bool(notes))
+            plan = Plan("confirmed", shortcut, shortcut.conflict, at_any_cost=True, is_taught=True)
+            plan = replace(plan, needs_answers=bool(notes))
         plan = replace(plan, learnings=tuple(learnings), notes=tuple(notes))
         return plan, interests or [plan.conflict, np.ones(len(rows.labels))]
 

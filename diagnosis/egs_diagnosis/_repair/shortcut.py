@@ -39,6 +39,7 @@ class Shortcut:
     """One attribute or several, whose values here are every combination of theirs."""
 
     def __init__(self, parts: Sequence[Part], points: Reals, labels: Codes) -> None:
+        self.is_single = len(parts) == 1
         self.values = [", ".join(each) for each in product(*(part.values for part in parts))]
         directions = reduce(_combined, (part.attribute.directions.T for part in parts)).T
         biases = reduce(_combined, (part.attribute.biases for part in parts))

@@ -19,6 +19,7 @@ _MOST_BUCKETS = 2000
 _FEWEST_JUDGED, _FEWEST_TRUSTED = 5, 10  # rows of a group
 # The share of the draws that must agree. A gain needs more, since several heads are tried.
 _SURE_OF_GAIN, _SURE_OF_NO_LOSS, _SURE_OF_COST = 0.975, 0.75, 0.75
+_SURE_IF_SHOWN = 0.9  # An attribute that was taught, and divides every class, is evidence itself.
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,17 @@ class Grouping:
         return not self.is_coarse and (self.sizes >= _FEWEST_JUDGED).sum() > self.classes
 
     @property
+    def undivided(self) -> "Grouping | None":
+        """As one group, the rows of every class in which no second group has enough rows."""
+        if self.classes < 2:
+            return None
+        is_judged = self.sizes.reshape(self.classes, -1) >= _FEWEST_JUDGED
+        chosen = np.repeat(is_judged.sum(1) < 2, is_judged.shape[1])
+        members = sparse.csr_array(chosen[None].astype(float)) @ self.members
+        title = "the classes in which no conflicting group shows"
+        return Grouping(title, members, [title]) if self.sizes[chosen].any() else None
+
+    @property
     def judged(self) -> sparse.csr_array:
         return self.members[self.sizes >= min(_FEWEST_JUDGED, self.sizes.max())]
 
@@ -131,10 +143,15 @@ class Referee:
 
     Uncertainty comes from the Bayesian bootstrap (Rubin, 1981) over subjects. Each group also gets
     half a fixed and half a broken row, so that a few rows never seem certain. The finest of
-    ``groupings`` comes first.
+    ``groupings`` comes first. Their attribute ``is_taught`` if it was learnt from answers.
     """
 
-    def __init__(self, before: Mask, subjects: Codes, groupings: Sequence[Grouping]) -> None:
+    def __init__(
+        self, before: Mask, subjects: Codes, groupings: Sequence[Grouping], is_taught: bool = False
+    ) -> None:
+        self._is_taught = is_taught
+        is_shown = is_taught and not any(each.undivided for each in groupings)
+        self._sure = _SURE_IF_SHOWN if is_shown else _SURE_OF_GAIN
         self._before, random = before, np.random.default_rng(0)
         codes = np.unique(subjects, return_inverse=True)[1]
         buckets = random.permutation(codes.max() + 1)[codes] % _MOST_BUCKETS
@@ -171,7 +188,15 @@ class Referee:
             if not grouping.is_coarse and (gains >= 0).mean() < _SURE_OF_NO_LOSS:
                 told = "worse" if round(new, 3) < round(old, 3) else "no clear gain"
                 return Judgement(False, gain, f"{self._change(after, grouping)}, which is {told}")
-            is_sure = (gains > MOST_COST * grouping.is_coarse).mean() >= _SURE_OF_GAIN
+            net = gains
+            if self._is_taught and (undivided := grouping.undivided):
+                # Their conflicting rows are unseen, may be the worst of all, and may lose too.
+                net = gains + np.minimum(0, self._gains(after, undivided))
+                if (net >= 0).mean() < _SURE_OF_NO_LOSS:
+                    both = f"{self._change(after, grouping)}, but {self._change(after, undivided)}"
+                    return Judgement(False, gain, both)
+            least, sure = (MOST_COST, _SURE_OF_GAIN) if grouping.is_coarse else (0, self._sure)
+            is_sure = (net > least).mean() >= sure
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
         is_safe = [each.shows_shortcut or each.worst(self._before) < MOST_COST for each in gained]
