@@ -38,7 +38,7 @@ class MendedShortcut:
             f"training images the frame's colour gives the answer away. It is right on "
             f"{report.accuracy:.0%} of new images like those.",
             *(slices or ["The diagnosis confirmed no slice."]),
-            f"Repair, given those slices as a shortcut, took the worst pair of class and colour from "
+            "Repair, given those slices alone, took the worst pair of class and colour from "
             f"{before.worst_group_accuracy:.0%} to {after.worst_group_accuracy:.0%} on a test set.",
         ]
 
