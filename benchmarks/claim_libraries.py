@@ -3,8 +3,6 @@
 They are model-written and model-labelled without sight of the engine's source.
 """
 
-# mypy: disable-error-code="no-untyped-call, import-untyped, attr-defined, arg-type"
-
 import math
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -20,7 +18,6 @@ import torch.nn.functional as F
 import torchmetrics.functional as metrics
 import torchvision.transforms.v2.functional as images
 from claim_corpus import Scalar, Vector, gradient, known, stepped
-from egs_theory import Below, Positive, Rate, Unit, given, implies
 from jaxtyping import Bool, Float, Int
 from sklearn import metrics as sklearn_metrics
 from sklearn import preprocessing
@@ -41,12 +38,14 @@ from transformers.models.swin import modeling_swin as swin
 from transformers.models.switch_transformers import modeling_switch_transformers as switch
 from transformers.models.t5 import modeling_t5 as t5
 
+from egs_theory import Below, Positive, Rate, Unit, given, implies
+
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]
 Square = Float[Tensor, "2 2"]
 Scores = Float[Tensor, "1 3"]
 Logits = Float[Tensor, "B C"]
-Labels = Annotated[Int[Tensor, "B"], Below("C")]  # noqa: F821
+Labels = Annotated[Int[Tensor, "B"], Below("C")]
 Offsets = Int[Tensor, "N"]
 Plane = Float[Tensor, "1 1 2 2"]
 Maps = Float[Tensor, "1 2 2 2"]

@@ -3,8 +3,6 @@
 They are model-written and model-labelled without sight of the engine's source.
 """
 
-# mypy: disable-error-code="no-untyped-call"
-
 import copy
 import functools
 import math
@@ -14,10 +12,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from claim_corpus import Mask, Scalar, State, Vector, gradient, invariant, known
-from egs_theory import Below, Positive, Rate, Unit, given, implies
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, distributions, nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
+
+from egs_theory import Below, Positive, Rate, Unit, given, implies
 
 Pair = Float[Tensor, "2"]
 Triple = Float[Tensor, "3"]
