@@ -165,7 +165,7 @@ class Experiment:
             reason += f". {obstacle}"
         else:
             ends = " to ".join(format(end, form) for end in interval)
-            reason += f", with a {100 * (1 - error_rate):.12g}% interval of {ends}."
+            reason += f", with a {100 * (1 - error_rate):.6g}% interval of {ends}."
         if self.is_constant(values):
             reason += f" {_CONSTANT}"
         effects = tuple(values.tolist())
