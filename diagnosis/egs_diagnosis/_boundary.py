@@ -4,7 +4,7 @@ Every imperfect model does worse on the rows that it finds hardest, and a search
 Such a slice says nothing that the model's own score does not. So a slice is compared with that
 score. With the *rival* as the class that it is mistaken for, it is a group if any of this holds:
 
-1. It is a cluster that lies in the rival's midst or off the way there, and does not trail off.
+1. It is a cluster that stands clear of its class, in the rival's midst, or off the way there.
 2. Its rows are more alike than as many of the hardest rows, and not just in resembling the rival.
 3. The features tell its rows from those of the rival that the model scores the same.
 """
@@ -18,7 +18,8 @@ from egs_diagnosis._space import Space, project
 from egs_diagnosis.rule import SliceRule
 
 _NOT_A_BELL = 0.005  # a p-value
-_FEWEST_FOR_A_BELL = 20
+_FEWEST_FOR_A_BELL, _FEWEST_FOR_A_GAP = 20, 10
+_GAP, _AS_COMPACT = 0.5, 1.5  # in the members' standard deviations, and in those of the rest
 _RIVAL_SHARE = 0.25  # The least of the rival's rows that a slice on the way to it takes in.
 _SHORT = 0.62  # How often a rival's row scores beyond a member. In the rival's midst it is 0.5.
 # Beyond the hardest rows' squared distance from the rest. A part of one bell has to show more.
@@ -41,7 +42,7 @@ def is_only_the_edge(
     is_tested = own & confirming[ranked]
     tested, members = ranked[is_tested], inside[is_tested]
     is_bell = _is_one_bell(depths[is_tested])
-    if not (is_bell or _trails_off(own, inside)):
+    if _stands_clear(depths[own]) or not (is_bell or _trails_off(own, inside)):
         return False
     if min(count := members.sum(), (~members).sum()) < 2:
         return True
@@ -64,6 +65,18 @@ def _is_one_bell(depths: Reals) -> bool:
     if len(depths) < _FEWEST_FOR_A_BELL:
         return False
     return bool(stats.normaltest(stats.zscore(depths)).pvalue >= _NOT_A_BELL)
+
+
+def _stands_clear(depths: Reals) -> bool:
+    """Whether the members are as compact as the rest of their class, and apart from it.
+
+    A confident model's mere errors may lie apart too, but they are strewn far more widely.
+    """
+    members, rest = depths[depths > 0], depths[depths <= 0]
+    if min(len(members), len(rest)) < _FEWEST_FOR_A_GAP:
+        return False
+    gap, spread = members.min() - rest.max(), members.std()
+    return bool(gap > _GAP * spread and spread < _AS_COMPACT * rest.std())
 
 
 def _trails_off(own: Mask, inside: Mask) -> bool:

@@ -390,3 +390,17 @@ def test_a_module_gives_its_heads_input_and_is_left_as_it_was(ending):
         torch.testing.assert_close(
             torch.tensor(embedded.probabilities), model[1](hidden).softmax(1)
         )
+
+
+def test_a_small_group_that_stands_clear_of_its_class_is_confirmed():
+    """It is exactly the model's errors, and yet it is a shortcut's conflicting rows."""
+    verdicts = []
+    for seed in range(4):
+        random, labels = np.random.default_rng(seed), np.arange(600) % 2
+        places = labels ^ (random.random(600) > 0.93)
+        features = random.normal(size=(600, 16))
+        features[:, :2] += np.column_stack([2.5 * labels - 1.25, 6 * places - 3])
+        chances = 1 / (1 + np.exp(-2 * features[:, :2].sum(1)))
+        report = diagnose(features, labels, np.column_stack([1 - chances, chances]))
+        verdicts += [each.verdict for each in report.slices]
+    assert verdicts.count("confirmed") >= 6
