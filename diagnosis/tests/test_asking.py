@@ -146,7 +146,7 @@ def test_a_gain_is_not_bought_from_a_class_whose_conflicting_rows_are_unseen():
         return np.where(labels == 0, place < first_class, ~is_rare | (place < rare))
 
     referee = Referee(right(900, 100), np.arange(2000), groupings, is_taught=True)
-    assert referee.judge(right(880, 130), at_any_cost=True).is_better
+    assert referee.judge(right(890, 130), at_any_cost=True).is_better
     assert not referee.judge(right(750, 130), at_any_cost=True).is_better
 
 

@@ -12,12 +12,14 @@ from scipy import optimize
 
 from egs_diagnosis._arrays import Codes, Reals
 from egs_diagnosis._repair.logistic import FOLDS
-from egs_diagnosis._repair.mixture import SLIPS, Answered, Attribute, Residuals, softmax
+from egs_diagnosis._repair.mixture import Answered, Attribute, Residuals, softmax
 
 _MOST_ANSWERS = 2000  # that are fitted; every answer still counts for its own row
 _LEAST_EVIDENCE = 3.0  # nats, or odds of 20 to 1, over knowing only the class
 _RIDGE, _SHARPNESS = 0.3, 6.0
 _SUREST = 10.0  # the spread of an expert's logits
+# Of the answers, when experts are weighed. Slips beyond these would blur a clear attribute.
+_MOST_SLIPS = 0.4
 _FREE_STEPS, _HELD_STEPS = 20, 8
 
 
@@ -116,8 +118,8 @@ def _stack(logits: Reals, answered: Answered, classes: int) -> tuple[Reals, Real
     def objective(terms: Reals) -> tuple[float, Reals]:
         weights, biases = terms[:experts], terms[experts:].reshape(classes, values)
         chances = softmax((np.tensordot(weights, logits, 1) + by_class @ biases).T).T
-        meant = (1 - SLIPS) * (chances * answered.values).sum(1)
-        likelihoods = meant + SLIPS / values
+        meant = (1 - _MOST_SLIPS) * (chances * answered.values).sum(1)
+        likelihoods = meant + _MOST_SLIPS / values
         errors = (chances - answered.values) * (meant / likelihoods)[:, None]
         gradient = np.append((logits * errors).sum((1, 2)), by_class.T @ errors)
         return float(terms @ terms / 2 - np.log(likelihoods).sum()), gradient + terms

@@ -14,6 +14,7 @@ Verdict: TypeAlias = Literal["mended", "unchanged"]
 
 MOST_COST = 0.03  # of ordinary accuracy, unless the user has said what the shortcut is
 _ALL_ERRORS = 0.05  # an accuracy
+_UNSEEN_LOSS = 3.0  # points, for each point that the class loses
 _DRAWS = 1000
 _MOST_BUCKETS = 2000
 _FEWEST_JUDGED, _FEWEST_TRUSTED = 5, 10  # rows of a group
@@ -175,7 +176,7 @@ class Referee:
         where the worst group has nothing to lose.
         """
         accuracy = self._change(after, self._all)
-        draws = [self._gains(after, grouping) for grouping in self._groupings]
+        draws = [self._net_gains(after, grouping) for grouping in self._groupings]
         fine = [
             gains for each, gains in zip(self._groupings, draws, strict=True) if not each.is_coarse
         ]
@@ -187,16 +188,11 @@ class Referee:
             old, new = grouping.worst(self._before), grouping.worst(after)
             if not grouping.is_coarse and (gains >= 0).mean() < _SURE_OF_NO_LOSS:
                 told = "worse" if round(new, 3) < round(old, 3) else "no clear gain"
-                return Judgement(False, gain, f"{self._change(after, grouping)}, which is {told}")
-            net = gains
-            if self._is_taught and (undivided := grouping.undivided):
-                # Their conflicting rows are unseen, may be the worst of all, and may lose too.
-                net = gains + np.minimum(0, self._gains(after, undivided))
-                if (net >= 0).mean() < _SURE_OF_NO_LOSS:
-                    both = f"{self._change(after, grouping)}, but {self._change(after, undivided)}"
-                    return Judgement(False, gain, both)
+                both = [grouping, *filter(None, [self._unseen(grouping)])]
+                changes = ", and ".join(self._change(after, each) for each in both)
+                return Judgement(False, gain, f"{changes}, which is {told}")
             least, sure = (MOST_COST, _SURE_OF_GAIN) if grouping.is_coarse else (0, self._sure)
-            is_sure = (net > least).mean() >= sure
+            is_sure = (gains > least).mean() >= sure
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
         is_safe = [each.shows_shortcut or each.worst(self._before) < MOST_COST for each in gained]
@@ -247,6 +243,16 @@ class Referee:
         old, new = self._draws(after, grouping.judged)
         gains: Reals = new.min(0) - old.min(0)
         return gains
+
+    def _net_gains(self, after: Mask, grouping: Grouping) -> Reals:
+        """Less what conflicting rows may lose unseen. They lose more than their class does."""
+        gains, unseen = self._gains(after, grouping), self._unseen(grouping)
+        if unseen is None:
+            return gains
+        return gains + _UNSEEN_LOSS * np.minimum(0, self._gains(after, unseen))
+
+    def _unseen(self, grouping: Grouping) -> Grouping | None:
+        return grouping.undivided if self._is_taught else None
 
     def _change(self, after: Mask, grouping: Grouping) -> str:
         old, new = grouping.worst(self._before), grouping.worst(after)
