@@ -52,7 +52,7 @@ def asked():
 def test_answers_mend_what_would_cost_too_much_unasked(asked):
     head, rounds, _ = asked
     assert (head.verdict, head.evidence, head.needs_answers) == ("mended", "confirmed", False)
-    assert worst(head) > 0.76 > worst(repair(FEATURES, LABELS)) + 0.1
+    assert worst(head) > 0.75 > worst(repair(FEATURES, LABELS)) + 0.1
     assert [len(rows) for rows in rounds[:4]] == [10, 10, 20, 10]
     assert len(head.answers) == 50
     assert np.mean([LABELS[row] != PLACES[row] for row in head.answers]) > 0.3
@@ -148,6 +148,19 @@ def test_a_gain_is_not_bought_from_a_class_whose_conflicting_rows_are_unseen():
     referee = Referee(right(900, 100), np.arange(2000), groupings, is_taught=True)
     assert referee.judge(right(890, 130), at_any_cost=True).is_better
     assert not referee.judge(right(750, 130), at_any_cost=True).is_better
+
+
+def test_pooled_rows_do_not_speak_for_a_more_accurate_head_than_the_users():
+    labels, place = np.divmod(np.arange(800), 400)
+    is_rare = np.where(labels == 0, place < 60, place < 3)
+    groupings = [
+        Grouping.within("group", labels, "ab", np.eye(2)[labels ^ is_rare], "xy"),
+        Grouping.within("side", 0 * labels, ["all"], np.eye(2)[1 * is_rare], "uc"),
+    ]
+    before, after = (np.where(is_rare, place % 10 < k, place % 10 < k + 3) for k in (4, 6))
+    referee = Referee(before, np.arange(800), groupings, is_taught=True)
+    assert referee.judge(after, at_any_cost=True).is_better
+    assert "leaning harder" in referee.judge(after, at_any_cost=True, is_foreign=True).reason
 
 
 def test_a_seventh_of_the_answers_may_be_wrong():

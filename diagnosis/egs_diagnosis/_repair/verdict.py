@@ -196,6 +196,9 @@ class Referee:
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
         is_safe = [each.shows_shortcut or each.worst(self._before) < MOST_COST for each in gained]
+        if self._is_taught and (draws[-1] > 0).mean() >= _SURE_OF_NO_LOSS:
+            # More accuracy is what a shortcut gives, and groups that are misread can hide its harm.
+            is_safe = [each.classes > 1 and not each.undivided for each in gained]
         if is_foreign and gained and not any(is_safe):
             doubt = "which it could also gain by leaning harder on a shortcut"
             return Judgement(False, gain, f"{self._change(after, gained[0])}, {doubt}")
