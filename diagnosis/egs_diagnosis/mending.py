@@ -234,8 +234,9 @@ def _mend(
         fitted.features, fitted.labels, classes, fitted.subjects, seed, by_position=True
     )
     is_apart = held_out is not None and _is_apart(held_out, fitted)
-    fit = Fit(training, knowledge, has_held_out=is_apart)
     judged = held_out if held_out is not None and is_apart else fitted
+    is_memorised = is_apart and _is_memorised(fitted, judged)
+    fit = Fit(training, knowledge, is_memorised=is_memorised)
     if (judged.predictions < 0).any():
         head = fit.best()
         reason = (
@@ -262,7 +263,9 @@ def _mend(
         true = Grouping.within("the worst group", labels, classes, chances, kinds.tolist())
         groupings = [true, *groupings]
     subjects = check_subjects(judged.subjects, len(judged.labels))[rows]
-    referee = Referee(judged.predictions[rows] == labels, subjects, groupings, fit.plan.is_taught)
+    # A rough attribute can misjudge a sound model. One that has memorised always gives a rough one.
+    is_taught = fit.plan.is_taught and (is_memorised or not fit.plan.needs_answers)
+    referee = Referee(judged.predictions[rows] == labels, subjects, groupings, is_taught)
 
     where = f"On {len(rows):,} held-out rows"
     if not is_apart:
@@ -288,10 +291,16 @@ def _mend(
     judgement, trial, layer, correct = best if best[0].is_better else entries[0]
     head = fit.head(trial)
     comparison = referee.compare(correct, rows, "original", held_out=is_apart)
+    if judgement.is_better and fit.plan.unused:
+        told = (
+            f"{where}, the new head would take {judgement.reason}. But it may lean harder on what "
+            f"was not learnt: {listed(fit.plan.unused)}. Answer more, or leave that out."
+        )
+        return Outcome("unchanged", told, referee.lacking, head, None, True, comparison)
     if judgement.is_better:
         told = f"{where}, the new head takes {judgement.reason}.{caveat}"
         return Outcome("mended", told, referee.lacking, head, layer, False, comparison)
-    if is_apart and _is_memorised(fitted, judged):
+    if is_memorised:
         caveat += (
             " The model seems to have memorised its training rows, which hides its shortcut there. "
             "A head that is fitted on rows it has not trained on can mend more."
@@ -314,7 +323,7 @@ def _is_apart(held_out: Outputs, fitted: Outputs) -> bool:
 
 def _is_memorised(fitted: Outputs, held_out: Outputs) -> bool:
     seen, new = ((o.predictions != o.labels)[o.labels >= 0].mean() for o in (fitted, held_out))
-    return bool(seen < 0.01 and new > 0.05)
+    return bool(seen < new / 2)
 
 
 def _as_layer(weights: Reals, biases: Reals, last: LastLayer, features: NDArray[Any]) -> LastLayer:

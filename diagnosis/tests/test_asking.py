@@ -154,13 +154,28 @@ def test_pooled_rows_do_not_speak_for_a_more_accurate_head_than_the_users():
     labels, place = np.divmod(np.arange(800), 400)
     is_rare = np.where(labels == 0, place < 60, place < 3)
     groupings = [
-        Grouping.within("group", labels, "ab", np.eye(2)[labels ^ is_rare], "xy"),
-        Grouping.within("side", 0 * labels, ["all"], np.eye(2)[1 * is_rare], "uc"),
+        Grouping.within("group", labels, "ab", 0.99 * np.eye(2)[labels ^ is_rare], "xy"),
+        Grouping.within("side", 0 * labels, ["all"], 0.99 * np.eye(2)[1 * is_rare], "uc"),
     ]
     before, after = (np.where(is_rare, place % 10 < k, place % 10 < k + 3) for k in (4, 6))
     referee = Referee(before, np.arange(800), groupings, is_taught=True)
     assert referee.judge(after, at_any_cost=True).is_better
     assert "leaning harder" in referee.judge(after, at_any_cost=True, is_foreign=True).reason
+
+
+def test_a_model_is_kept_while_a_named_attribute_is_not_learnt():
+    model = nn.Linear(8, 2)
+    with torch.no_grad():
+        model.weight.zero_()[1, 1] = 1
+        model.bias.copy_(torch.tensor([2.5, 0]))
+    train, held_out = ([tuple(map(torch.tensor, draw(0.92, seed=seed)[:2]))] for seed in (0, 1))
+
+    def ask(rows):
+        return [{"place": PLACES[row], "coin": row % 2} for row in rows]
+
+    result = repair(model, train, held_out=held_out, ask=ask, questions=40)
+    assert result.verdict == "unchanged"
+    assert "not learnt: coin" in result.reason
 
 
 def test_a_seventh_of_the_answers_may_be_wrong():

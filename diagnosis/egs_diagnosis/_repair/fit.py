@@ -45,7 +45,7 @@ class Fit:
     costs more than the user has allowed.
     """
 
-    def __init__(self, rows: Rows, knowledge: Knowledge, *, has_held_out: bool = False) -> None:
+    def __init__(self, rows: Rows, knowledge: Knowledge, *, is_memorised: bool = False) -> None:
         self.rows, self._planner = rows, Planner(rows, knowledge)
         self.plan = plan = self._planner.plan()
         confirmed, shortcut = self._planner.confirmed, plan.shortcut
@@ -65,14 +65,12 @@ class Fit:
         self.own_groupings = self._groupings(rows.labels[rows.judged], chances, members)
         owners = rows.owners[rows.judged]
         self.referee = Referee(rows.plain_correct, owners, self.own_groupings, plan.is_taught)
-        # An attribute that was named and not learnt hides groups that overcorrecting could harm.
-        is_complete = plan.is_taught and all(each.is_learnt for each in plan.learnings)
-        strengths = _TAUGHT_STRENGTHS if is_complete else _STRENGTHS
+        strengths = _TAUGHT_STRENGTHS if plan.is_taught else _STRENGTHS
         self._tried = [self._try(strength) for strength in strengths if shortcut or confirmed]
         # Other penalties only refine a sure gain. On small groups, one of them would win by luck.
         if plan.at_any_cost and not self.referee.lacking and self._judge(self._tried[0]).is_better:
             self._tried += [self._try(1.0, stiffness) for stiffness in _STIFFNESSES]
-        if is_complete and has_held_out:
+        if plan.is_taught and is_memorised:
             self._tried += [self._try(*settings) for settings in _FOR_MEMORISED]
         allowed = [t for t in self._tried if plan.at_any_cost or self.referee.is_cheap(t.correct)]
         self.trials = [*allowed, Trial(0.0, 1.0, rows.plain_correct)]

@@ -48,8 +48,8 @@ class Knowledge:
 class Plan:
     """``conflict`` says which rows are suspect, even if no ``shortcut`` is to be corrected for.
 
-    The user's word lets a correction come ``at_any_cost`` in ordinary accuracy. The shortcut
-    ``is_taught`` if it comes from their answers.
+    The user's word lets a correction come ``at_any_cost`` in ordinary accuracy. ``unused`` names
+    the attributes that they gave and that the shortcut lacks.
     """
 
     evidence: Evidence
@@ -60,7 +60,12 @@ class Plan:
     learnings: tuple[Learning, ...] = ()
     needs_answers: bool = True
     notes: tuple[str, ...] = ()
-    is_taught: bool = False
+    unused: tuple[str, ...] = ()
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether attributes were named and all were learnt. One that was not hides groups."""
+        return bool(self.learnings) and all(each.is_learnt for each in self.learnings)
 
 
 class Planner:
@@ -102,25 +107,40 @@ class Planner:
     def _from_answers(self) -> tuple[Plan, list[Reals]]:
         """Also the rows of interest: those that probably conflict, and those in doubt."""
         rows, parts, learnings, interests, notes = self._rows, [], [], [], []
+        unused, goes_with_class = [], False
         for name, (values, known) in as_codes(self.answers, self.numbers[rows.kept]).items():
             learning, attribute = self._learner.learn(name, values, rows.points, rows.labels, known)
             is_given = (known >= 0).mean() > 0.5  # Then there is little left to infer.
             learnings.append(learning)
             if attribute is None or not (learning.is_learnt or is_given):
                 notes.append(_not_learnt(learning))
+                unused.append(name)
                 interests += [self._suspects(), np.ones(len(known))]
                 continue
             kinds = [f"{name} = {value}" for value in values]
             parts.append(Part(attribute, kinds, known, 0.0 if is_given else SLIPS))
             alone = Shortcut(parts[-1:], rows.points, rows.labels)
+            goes_with_class |= is_given or _goes_with_class(alone, learning)
             interests += [alone.conflict**2, 1 - alone.chances.max(1)]
             if np.square(alone.conflict).sum() < _SHARP * alone.conflict.sum():
                 notes.append(f"{name!r} is learnt only roughly, so more answers would mend more.")
         plan = Plan("none", None, self._suspects(), "No attribute was learnt from the answers.")
-        if parts:
+        if parts and not goes_with_class:
+            doubt = "What was learnt differs between the classes no more than its errors explain."
+            plan = replace(plan, doubt=doubt)
+        elif parts:
             shortcut = Shortcut(parts, rows.points, rows.labels)
-            plan = Plan("confirmed", shortcut, shortcut.conflict, at_any_cost=True, is_taught=True)
-            plan = replace(plan, needs_answers=bool(notes))
+            plan = Plan(
+                "confirmed",
+                shortcut,
+                shortcut.conflict,
+                "",
+                True,
+                (),
+                bool(notes),
+                (),
+                tuple(unused),
+            )
         plan = replace(plan, learnings=tuple(learnings), notes=tuple(notes))
         return plan, interests or [plan.conflict, np.ones(len(rows.labels))]
 
@@ -183,6 +203,12 @@ class Planner:
 
     def _matches(self, slices: list[Judged], shortcut: Shortcut) -> bool:
         return any(item.stands_for(shortcut.conflict, self._rows.labels) for item in slices)
+
+
+def _goes_with_class(shortcut: Shortcut, learning: Learning) -> bool:
+    """Whether two classes' shares of a value lie two standard errors of the learning apart."""
+    variance = learning.agreement * (1 - learning.agreement) * 4 / learning.answers
+    return bool(np.ptp(shortcut.shares, axis=0).max() > 2 * np.sqrt(variance))
 
 
 def _not_learnt(learning: Learning) -> str:

@@ -144,13 +144,12 @@ class Referee:
 
     Uncertainty comes from the Bayesian bootstrap (Rubin, 1981) over subjects. Each group also gets
     half a fixed and half a broken row, so that a few rows never seem certain. The finest of
-    ``groupings`` comes first. Their attribute ``is_taught`` if it was learnt from answers.
+    ``groupings`` comes first. Their shortcut ``is_taught`` if it was learnt from answers.
     """
 
     def __init__(
         self, before: Mask, subjects: Codes, groupings: Sequence[Grouping], is_taught: bool = False
     ) -> None:
-        self._is_taught = is_taught
         is_shown = is_taught and not any(each.undivided for each in groupings)
         self._sure = _SURE_IF_SHOWN if is_shown else _SURE_OF_GAIN
         self._before, random = before, np.random.default_rng(0)
@@ -176,7 +175,8 @@ class Referee:
         where the worst group has nothing to lose.
         """
         accuracy = self._change(after, self._all)
-        draws = [self._net_gains(after, grouping) for grouping in self._groupings]
+        measure = self._net_gains if at_any_cost else self._gains
+        draws = [measure(after, grouping) for grouping in self._groupings]
         fine = [
             gains for each, gains in zip(self._groupings, draws, strict=True) if not each.is_coarse
         ]
@@ -188,18 +188,17 @@ class Referee:
             old, new = grouping.worst(self._before), grouping.worst(after)
             if not grouping.is_coarse and (gains >= 0).mean() < _SURE_OF_NO_LOSS:
                 told = "worse" if round(new, 3) < round(old, 3) else "no clear gain"
-                both = [grouping, *filter(None, [self._unseen(grouping)])]
+                unseen = grouping.undivided if at_any_cost else None
+                both = [grouping, unseen] if unseen else [grouping]
                 changes = ", and ".join(self._change(after, each) for each in both)
                 return Judgement(False, gain, f"{changes}, which is {told}")
             least, sure = (MOST_COST, _SURE_OF_GAIN) if grouping.is_coarse else (0, self._sure)
             is_sure = (gains > least).mean() >= sure
             if is_sure and (old > _ALL_ERRORS or new >= chance):
                 gained.append(grouping)
-        is_safe = [each.shows_shortcut or each.worst(self._before) < MOST_COST for each in gained]
-        if self._is_taught and (draws[-1] > 0).mean() >= _SURE_OF_NO_LOSS:
-            # More accuracy is what a shortcut gives, and groups that are misread can hide its harm.
-            is_safe = [each.classes > 1 and not each.undivided for each in gained]
-        if is_foreign and gained and not any(is_safe):
+        is_more_accurate = bool((draws[-1] > 0).mean() >= _SURE_OF_NO_LOSS)
+        is_safe = any(self._speaks(each, is_more_accurate) for each in gained)
+        if is_foreign and gained and not is_safe:
             doubt = "which it could also gain by leaning harder on a shortcut"
             return Judgement(False, gain, f"{self._change(after, gained[0])}, {doubt}")
         shown = (gained or self._groupings)[0]
@@ -249,13 +248,21 @@ class Referee:
 
     def _net_gains(self, after: Mask, grouping: Grouping) -> Reals:
         """Less what conflicting rows may lose unseen. They lose more than their class does."""
-        gains, unseen = self._gains(after, grouping), self._unseen(grouping)
+        gains, unseen = self._gains(after, grouping), grouping.undivided
         if unseen is None:
             return gains
         return gains + _UNSEEN_LOSS * np.minimum(0, self._gains(after, unseen))
 
-    def _unseen(self, grouping: Grouping) -> Grouping | None:
-        return grouping.undivided if self._is_taught else None
+    def _speaks(self, grouping: Grouping, is_more_accurate: bool) -> bool:
+        """Whether a gain on it cannot come from leaning harder on a shortcut.
+
+        More accuracy is just what that gives, and groups that are misread would hide the harm.
+        """
+        if grouping.worst(self._before) < MOST_COST:
+            return True
+        if is_more_accurate and grouping.is_inferred:
+            return grouping.classes > 1 and not grouping.undivided
+        return grouping.shows_shortcut
 
     def _change(self, after: Mask, grouping: Grouping) -> str:
         old, new = grouping.worst(self._before), grouping.worst(after)
