@@ -166,7 +166,7 @@ def test_a_shuffling_loader_gives_the_data_sets_order(options):
 def test_shuffling_that_cannot_be_followed_is_refused_with_columns():
     batches = data.BatchSampler(data.RandomSampler(DATASET), 64, False)
     loader = data.DataLoader(DATASET, batch_size=None, sampler=batches)
-    assert diagnose(Net(), loader).slices
+    assert diagnose(Net(), loader).confirmed
     with pytest.raises(InputError, match="shuffles"):
         diagnose(Net(), loader, columns={"place": PLACES})
 
@@ -295,7 +295,7 @@ def test_confirming_mere_errors_does_not_lift_the_limit_on_cost():
         return [(inputs, labels)]
 
     model, [(inputs, labels)] = Net(), hard(7)
-    slices = diagnose(model, hard(6)).slices[:1]
+    slices = diagnose(model, hard(6)).confirmed
     result = repair(model, hard(5), held_out=hard(6), confirm=slices)
     assert "little more than the errors" in str(result)
     for mended in (result.model, repair(*hard(5)[0], confirm=slices).linear()):
@@ -330,4 +330,4 @@ def test_it_says_what_the_rows_cannot_speak_for():
 def test_a_diagnosis_of_another_model_is_refused():
     other = nn.Sequential(nn.Tanh(), layer(leaning=3.0))
     with pytest.raises(InputError, match="another model"):
-        repair(Net(), LOADER, confirm=diagnose(other, HELD_OUT).slices)
+        repair(Net(), LOADER, confirm=diagnose(other, HELD_OUT).confirmed)
