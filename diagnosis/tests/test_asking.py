@@ -253,3 +253,12 @@ def test_with_a_loader_rows_are_numbered_as_in_its_data_set():
 def test_bad_answers_are_named(options, message):
     with pytest.raises(InputError, match=message):
         repair(FEATURES, LABELS, **options)
+
+
+def test_rows_that_conflict_in_two_attributes_count_although_they_are_few():
+    """Each class has a row or two of them. The larger groups all lose a little by the repair."""
+    scores = []
+    for seed in range(3):
+        features, labels, places, marks = draw(0.95, 0.95, rows=2000, seed=seed)
+        scores.append(worst(repair(features, labels, attributes={"place": places, "mark": marks})))
+    assert min(scores) > 0.6

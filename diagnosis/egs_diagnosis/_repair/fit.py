@@ -140,7 +140,8 @@ class Fit:
         names, shortcut, groupings = self.rows.names, self.plan.shortcut, []
         if shortcut and chances is not None:
             title = "the worst inferred group"
-            groupings.append(Grouping.within(title, labels, names, chances, shortcut.values))
+            inferred = Grouping.within(title, labels, names, chances, shortcut.values)
+            groupings.append(replace(inferred, is_joint=not shortcut.is_single))
         # With several attributes, a row that conflicts in one is mostly helped by another.
         if shortcut and chances is not None and shortcut.is_single:
             conflict = shortcut.conflict_of(chances, labels)

@@ -17,7 +17,7 @@ _ALL_ERRORS = 0.05  # an accuracy
 _UNSEEN_LOSS = 3.0  # points, for each point that the class loses
 _DRAWS = 1000
 _MOST_BUCKETS = 2000
-_FEWEST_JUDGED, _FEWEST_TRUSTED = 5, 10  # rows of a group
+_FEWEST_POOLED, _FEWEST_JUDGED, _FEWEST_TRUSTED = 2, 5, 10  # rows of a group
 # The share of the draws that must agree. A gain needs more, since several heads are tried.
 _SURE_OF_GAIN, _SURE_OF_NO_LOSS, _SURE_OF_COST = 0.975, 0.75, 0.75
 _SURE_IF_SHOWN = 0.9  # An attribute that was taught, and divides every class, is evidence itself.
@@ -78,6 +78,7 @@ class Grouping:
     is_coarse: bool = False
     is_inferred: bool = False
     classes: int = 0  # that it divides
+    is_joint: bool = False  # of several attributes, whose worst groups are always the rarest
 
     @classmethod
     def of(cls, title: str, codes: Codes, names: Sequence[str], *, is_coarse: bool = False) -> Self:
@@ -125,7 +126,12 @@ class Grouping:
 
     @property
     def judged(self) -> sparse.csr_array:
-        return self.members[self.sizes >= min(_FEWEST_JUDGED, self.sizes.max())]
+        """The groups with enough rows. Of joint ones, the others count together as one more."""
+        is_large = self.sizes >= min(_FEWEST_JUDGED, self.sizes.max())
+        rare = sparse.csr_array((~is_large)[None].astype(float)) @ self.members
+        if self.is_joint and rare.sum().round() >= _FEWEST_POOLED:
+            return sparse.vstack([self.members[is_large], rare], format="csr")
+        return self.members[is_large]
 
     def worst(self, correct: Mask) -> float:
         return float((self.judged @ correct / self.judged.sum(1)).min())
