@@ -1,5 +1,6 @@
 """The claims and the lab study behind ``repair``."""
 
+import csv
 import io
 import json
 from pathlib import Path
@@ -37,4 +38,5 @@ def test_the_study_shows_repair_working_and_failing(monkeypatch):
 def test_the_published_study_has_the_default_settings_and_no_harm():
     published = json.loads(PUBLISHED.read_text(encoding="utf-8"))
     assert published["settings"] == STUDY.settings().model_dump(mode="json")
-    assert min(row["minus_erm"] for row in published["rows"] if "repair" in row["method"]) > -0.03
+    rows = csv.DictReader(PUBLISHED.with_suffix(".csv").read_text(encoding="utf-8").splitlines())
+    assert min(float(row["minus_erm"]) for row in rows if "repair" in row["method"]) > -0.03
