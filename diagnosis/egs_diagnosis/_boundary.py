@@ -18,8 +18,8 @@ from egs_diagnosis._space import Space, project
 from egs_diagnosis.rule import SliceRule
 
 _NOT_A_BELL = 0.005  # a p-value
-_FEWEST_FOR_A_BELL, _FEWEST_FOR_A_GAP = 20, 10
-_GAP, _AS_COMPACT = 0.5, 1.5  # in the members' standard deviations, and in those of the rest
+_FEWEST_FOR_A_BELL, _FEWEST_FOR_A_GAP = 20, 5
+_GAP, _AS_COMPACT = 0.5, 1.5  # in standard deviations of the rest of the class
 _RIVAL_SHARE = 0.25  # The least of the rival's rows that a slice on the way to it takes in.
 _SHORT = 0.62  # How often a rival's row scores beyond a member. In the rival's midst it is 0.5.
 # Beyond the hardest rows' squared distance from the rest. A part of one bell has to show more.
@@ -42,7 +42,7 @@ def is_only_the_edge(
     is_tested = own & confirming[ranked]
     tested, members = ranked[is_tested], inside[is_tested]
     is_bell = _is_one_bell(depths[is_tested])
-    if _stands_clear(depths[own]) or not (is_bell or _trails_off(own, inside)):
+    if _stands_clear(depths[is_tested]) or not (is_bell or _trails_off(own, inside)):
         return False
     if min(count := members.sum(), (~members).sum()) < 2:
         return True
@@ -75,8 +75,8 @@ def _stands_clear(depths: Reals) -> bool:
     members, rest = depths[depths > 0], depths[depths <= 0]
     if min(len(members), len(rest)) < _FEWEST_FOR_A_GAP:
         return False
-    gap, spread = members.min() - rest.max(), members.std()
-    return bool(gap > _GAP * spread and spread < _AS_COMPACT * rest.std())
+    gap, spread = members.min() - rest.max(), rest.std()
+    return bool(gap > _GAP * spread and members.std() < _AS_COMPACT * spread)
 
 
 def _trails_off(own: Mask, inside: Mask) -> bool:

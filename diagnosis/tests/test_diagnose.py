@@ -404,3 +404,22 @@ def test_a_small_group_that_stands_clear_of_its_class_is_confirmed():
         report = diagnose(features, labels, np.column_stack([1 - chances, chances]))
         verdicts += [each.verdict for each in report.slices]
     assert verdicts.count("confirmed") >= 6
+
+
+def test_a_small_group_among_many_features_is_no_edge():
+    """The rule fits the rows that were searched too well, so only the others show its shape."""
+    verdicts = []
+    for seed in range(200, 206):
+        random = np.random.default_rng(seed)
+        labels = random.integers(10, size=1000)
+        group = (labels == 0) & (random.random(1000) < 0.2)
+        features = random.standard_normal((1000, 2048), dtype=np.float32)
+        features[np.arange(1000), labels] += 3
+        features[group, -100:] += 1
+        is_wrong = random.random(1000) < np.where(group, 0.7, 0.1)
+        answers = (labels + is_wrong * random.integers(1, 4, size=1000)) % 10
+        verdicts += [
+            each.verdict for each in diagnose(features, labels, np.eye(10)[answers]).slices
+        ]
+    assert "confirmed" in verdicts
+    assert "edge" not in verdicts
