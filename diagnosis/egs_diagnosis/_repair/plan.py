@@ -130,17 +130,8 @@ class Planner:
             plan = replace(plan, doubt=doubt)
         elif parts:
             shortcut = Shortcut(parts, rows.points, rows.labels)
-            plan = Plan(
-                "confirmed",
-                shortcut,
-                shortcut.conflict,
-                "",
-                True,
-                (),
-                bool(notes),
-                (),
-                tuple(unused),
-            )
+            plan = Plan("confirmed", shortcut, shortcut.conflict, "", at_any_cost=True)
+            plan = replace(plan, needs_answers=bool(notes), unused=tuple(unused))
         plan = replace(plan, learnings=tuple(learnings), notes=tuple(notes))
         return plan, interests or [plan.conflict, np.ones(len(rows.labels))]
 

@@ -97,7 +97,8 @@ class Grouping:
         names = [f"{name} ({kind})" for name in classes for kind in kinds]
         entries = chances[rows, values].astype(float), (labels[rows] * len(kinds) + values, rows)
         members = sparse.csr_array(entries, (len(names), len(labels)))
-        return cls(title, members, names, False, bool((members.data < 1).any()), len(classes))
+        is_inferred = bool((members.data < 1).any())
+        return cls(title, members, names, is_inferred=is_inferred, classes=len(classes))
 
     @property
     def sizes(self) -> Codes:
@@ -120,18 +121,20 @@ class Grouping:
             return None
         is_judged = self.sizes.reshape(self.classes, -1) >= _FEWEST_JUDGED
         chosen = np.repeat(is_judged.sum(1) < 2, is_judged.shape[1])
-        members = sparse.csr_array(chosen[None].astype(float)) @ self.members
         title = "the classes in which no conflicting group shows"
-        return Grouping(title, members, [title]) if self.sizes[chosen].any() else None
+        return Grouping(title, self._pooled(chosen), [title]) if self.sizes[chosen].any() else None
 
     @property
     def judged(self) -> sparse.csr_array:
         """The groups with enough rows. Of joint ones, the others count together as one more."""
         is_large = self.sizes >= min(_FEWEST_JUDGED, self.sizes.max())
-        rare = sparse.csr_array((~is_large)[None].astype(float)) @ self.members
-        if self.is_joint and rare.sum().round() >= _FEWEST_POOLED:
+        if self.is_joint and (rare := self._pooled(~is_large)).sum().round() >= _FEWEST_POOLED:
             return sparse.vstack([self.members[is_large], rare], format="csr")
         return self.members[is_large]
+
+    def _pooled(self, chosen: Mask) -> sparse.csr_array:
+        """``(1, N)``: each row's chance of being in any of the ``chosen`` groups."""
+        return sparse.csr_array(chosen[None].astype(float)) @ self.members
 
     def worst(self, correct: Mask) -> float:
         return float((self.judged @ correct / self.judged.sum(1)).min())

@@ -262,6 +262,5 @@ def _pooled(dataset: Dataset, splits: Sequence[Split]) -> tuple[Dataset, Codes]:
     test = Split(np.empty((len(labels), 0)), labels, codes if count else None).take(rows)
     attributes = tuple(replace(each, aligned=None) for each in dataset.attributes)
     no_training = Split(np.empty((0, 0)), labels[:0])
-    return replace(
-        dataset, splits={"train": no_training, "test": test}, attributes=attributes
-    ), rows
+    pooled = replace(dataset, splits={"train": no_training, "test": test}, attributes=attributes)
+    return pooled, rows

@@ -1,8 +1,8 @@
 """The rows that a run used, and the split of each, so that nothing later can move them.
 
 ``splits.safetensors`` has a 64-bit digest of each input, with its split, its label and its row in
-the user's table. An export keeps only the digests and their splits. Each repair adds such a file
-for the rows that it fitted.
+the user's table. An export keeps only the digests and their splits. Each repair adds such a
+file for the rows that it fitted.
 """
 
 import hashlib
