@@ -266,3 +266,7 @@ def test_a_timm_model_is_saved_whole(cli, repair, predict, out, tmp_path):
     table.write_text(table.read_text().replace(",test", ",train"))
     untested = repair(model, "--data", table, "--classes", "dog,cat", "--split", "val")
     assert (untested.code, "No test split" in untested.err) == (0, False)
+
+    published = load_file(out / "splits.safetensors")
+    telling = {name for name, values in published.items() if values.any()}
+    assert telling == {"keys", "rows", "encoding"}  # Every row was fitted, which is split 0.

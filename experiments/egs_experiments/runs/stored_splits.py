@@ -1,8 +1,8 @@
 """The rows that a run used, and the split of each, so that nothing later can move them.
 
 ``splits.safetensors`` has a 64-bit digest of each input, with its split, its label and its row in
-the user's table. An export keeps only the digests and their splits. Each repair adds such a
-file for the rows that it fitted.
+the user's table. An export or a repair keeps only the digests and their splits, and each repair
+adds such a file for the rows that it fitted.
 """
 
 import hashlib
@@ -76,9 +76,9 @@ class StoredSplits:
         )
 
     @classmethod
-    def outlined(cls, dataset: Dataset, fitted: Sequence[str] = ()) -> Self:
-        """The record to keep. A benchmark's splits are fixed, so it needs no outlines."""
-        record = cls.of(dataset, fitted)
+    def outlined(cls, dataset: Dataset) -> Self:
+        """A run's record. A benchmark's splits are fixed, so it needs no outlines."""
+        record = cls.of(dataset)
         if has_fixed_splits(dataset):
             return record
         inputs = pooled(dataset).inputs
@@ -112,11 +112,6 @@ class StoredSplits:
         files.write_bytes(
             folder / name, safetensors.numpy.save(arrays, {"format_version": _FORMAT})
         )
-
-    def publishable(self) -> Self:
-        """Without labels, subjects, outlines or a path, since an export may be made public."""
-        labels = np.zeros_like(self.labels)
-        return type(self)(self.keys, self.rows, labels, self.splits, _none(), self.encoding)
 
     def restored(self, dataset: Dataset) -> Dataset | None:
         """The same rows in the run's splits, unless those now go against a split or a subject."""
@@ -153,8 +148,13 @@ def in_folder(folder: Path) -> list[StoredSplits]:
 
 
 def write_all(folder: Path, records: Sequence[StoredSplits]) -> None:
+    """Beside a model that may be made public, so without labels, subjects, outlines or a path."""
     for number, stored in enumerate(records):
-        stored.write(folder, f"splits-{number}.safetensors" if number else FILE)
+        labels = np.zeros_like(stored.labels)
+        bare = StoredSplits(
+            stored.keys, stored.rows, labels, stored.splits, _none(), stored.encoding
+        )
+        bare.write(folder, f"splits-{number}.safetensors" if number else FILE)
 
 
 def first_reading(

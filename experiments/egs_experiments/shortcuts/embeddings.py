@@ -256,7 +256,7 @@ def _from_model(
     notes = [note for note in (*notes, *known.notes) if not note.startswith(undone)]
 
     def records(fitted_on: str) -> list[StoredSplits]:
-        return [*known.records, StoredSplits.outlined(dataset, (*made, fitted_on))]
+        return [*known.records, StoredSplits.of(dataset, (*made, fitted_on))]
 
     def rows(split: Split) -> Rows:
         seen = run_probe() if split is probe else run(split.inputs)

@@ -42,8 +42,7 @@ def export(trained: Trained, folder: Path, shown_as: Path | None = None) -> str:
     }
     if pixel_range := trained.recipe.data.options.get("pixel_range"):
         source["pixel_range"] = pixel_range
-    records = stored_splits.in_folder(trained.folder)
-    stored_splits.write_all(folder, [record.publishable() for record in records])
+    stored_splits.write_all(folder, stored_splits.in_folder(trained.folder))
     examples = _made_up(trained)
     expected = predict.probabilities(trained, examples, "cpu")
     return save(trained, trained.classes, source, folder, shown_as or folder, examples, expected)
