@@ -228,7 +228,7 @@ class Referee:
         sides = []
         both = self._draws(after, grouping.members)
         for correct, draws in zip((self._before, after), both, strict=True):
-            values = grouping.members @ correct / (grouping.members.sum(1) + 1e-12)
+            values = grouping.members @ correct / np.maximum(grouping.members.sum(1), 1e-12)
             low, high = np.quantile(draws, [0.025, 0.975], axis=1)
             table = np.column_stack([values, np.minimum(low, values), np.maximum(high, values)])
             sides.append([Estimate(*row) for row in table.tolist()])
