@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egs.io import InputError
+from egs.io.arrays import as_array
 from egs_tables.sheets import Column
 from egs_tables.splits import split_named
 
@@ -96,35 +97,14 @@ def _tensors(path: Path) -> Arrays:
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
-    def batch_sizes(value: Any) -> list[int] | None:
-        if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-            return [len(each) if getattr(each, "ndim", 0) else 0 for each in value]
-        return None
-
     def convert(value: Any) -> NDArray[Any]:
-        if isinstance(value, Mapping):
-            raise InputError("It is a dict. Save a list, in the order of the labels' numbers.")
-        if sizes := batch_sizes(value):
-            # Vectors are rows, unless they are as long as the batches of features beside them.
-            value = (torch.cat if sizes in batches else torch.stack)(list(value))
-        if not isinstance(value, torch.Tensor):
-            return np.asarray(value)
-        narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16.
-        return (value.float() if narrow else value).detach().to_dense().numpy()
+        first = value[0] if isinstance(value, list | tuple) and value else value
+        if isinstance(first, Mapping):
+            raise InputError(f"{path} has a dict in place of an array. {_CURE}")
+        if first is not value and isinstance(first, torch.Tensor):
+            value = [as_array("A row", row) for row in value]
+        return as_array(f"{path}: each value, with its batches joined by torch.cat,", value)
 
-    def named(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-        for key, value in content.items():
-            part = _by_name(value) if split_named(str(key)) is not None else value
-            if (
-                not prefix
-                and isinstance(part, Mapping)
-                and not all(map(np.isscalar, part.values()))
-            ):
-                yield from named(part, f"{key}/")  # {"train": {"features": …}, …}
-            elif value is not None:
-                yield f"{prefix}{key}", value
-
-    content: Any
     try:
         if path.suffix.lower() in TORCH_SUFFIXES:
             with torch.serialization.safe_globals(_numpy_types()):
@@ -133,29 +113,25 @@ def _tensors(path: Path) -> Arrays:
             content = load_file(path)
     except (SafetensorError, LookupError) as error:
         raise ValueError(error) from error
-    content = _by_name(content)
-    values = dict(named(content)) if isinstance(content, Mapping) else {ALONE: content}
-    batches = [sizes for v in values.values() if (sizes := batch_sizes(v)) and v[0].ndim > 1]
     return {
         name: Column(partial(convert, value), getattr(value, "nbytes", 0))
-        for name, value in values.items()
+        for name, value in _by_name(content).items()
     }
 
 
-def _by_name(content: Any) -> Any:
-    """``(features, labels, …)``, or a list with a dict or a pair for each row, as a dict."""
-    if not isinstance(content, tuple | list) or not content:
-        return content
-    if all(isinstance(row, Mapping) and row.keys() == content[0].keys() for row in content):
-        return {key: [row[key] for row in content] for key in content[0]}
-    are_pairs = all(isinstance(row, tuple) and len(row) == 2 for row in content)
-    if len(content) > 2 and are_pairs and hasattr(content[0][0], "shape"):
-        content = tuple(zip(*content, strict=True))
-    shapes = [getattr(each, "shape", ())[1:] for each in content[:2]]
-    if len(content) == 2 or len(set(shapes)) > 1:  # Otherwise, these are batches of one array.
-        more = (f"item {index}" for index in range(2, len(content)))
-        return dict(zip(("features", "labels", *more), content, strict=True))
-    return content
+def _by_name(content: Any) -> dict[str, Any]:
+    """A dict, or ``(features, labels, attributes)``, or a dict of these for each split."""
+    if isinstance(content, tuple | list) and len(content) in (2, 3):
+        return dict(zip(("features", "labels", "attributes"), content, strict=False))
+    if not isinstance(content, Mapping):
+        return {ALONE: content}
+    named = {}
+    for key, value in content.items():
+        if isinstance(value, Mapping | tuple) and split_named(str(key)) is not None:
+            named |= {f"{key}/{name}": each for name, each in _by_name(value).items()}
+        elif value is not None:
+            named[str(key)] = value
+    return named
 
 
 def _numpy_types() -> list[Any]:

@@ -40,9 +40,12 @@ def read_lines(
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
     check_rows(path, text.count("\n") - 1)
-    guessed = not (encoding or used.startswith(("utf", "ascii")))
-    note = f"{path.name} was read as {used}. If letters look wrong, save it as UTF-8."
-    return re.findall(r".*\n|.+", text), (note,) if guessed else ()
+    lines = re.findall(r".*\n|.+", text)
+    if encoding or used.startswith(("utf", "ascii")):
+        return lines, ()
+    example = next((word for word in text.replace(",", " ").split() if not word.isascii()), "")
+    cure = "If that is wrong, save it as UTF-8, or set data.encoding, as to cp1252."
+    return lines, (f"{path.name} was read as {used}, which gives {example[:40]!r}. {cure}",)
 
 
 def find_header(lines: list[str], expected: Collection[str]) -> Header:

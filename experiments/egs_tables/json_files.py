@@ -8,7 +8,7 @@ from typing import Any
 
 from egs.io import InputError
 from egs_tables.roles import header_key
-from egs_tables.sheets import PADDING, Column, Sheet, check_rows
+from egs_tables.sheets import Column, Sheet, as_cell, check_rows
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 SUFFIXES = (*LINES_SUFFIXES, ".json")
@@ -22,7 +22,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, 
 def as_sheet(path: Path, text: str) -> Sheet:
     numbers: list[int] = []
     names: dict[str, str] = {}  # Each key's first spelling.
-    cells: dict[str, list[str]] = {}
+    cells: dict[str, list[str | bytes]] = {}
     for number, row in _rows(path, text):
         for key, value in row.items():
             if key not in names:
@@ -31,7 +31,7 @@ def as_sheet(path: Path, text: str) -> Sheet:
             if len(names) > _MAX_KEYS:
                 raise InputError(f"{path}, line {number}: the rows have over {_MAX_KEYS:,} keys.")
             column = cells.setdefault(names[key], [])
-            column += [""] * (len(numbers) - len(column)) + [_cell(value)]
+            column += [""] * (len(numbers) - len(column)) + [as_cell(value)]
         numbers += [number] if row else []
         check_rows(path, len(numbers))
     for column in cells.values():
@@ -53,11 +53,3 @@ def _rows(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
             example = '{"path": "1.png", "label": "cat"}'
             raise InputError(f"{path}, line {line}: each row must be an object, like {example}.")
         yield line, row
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list) and len(value) < 2:
-        value = value[0] if value else None
-    if isinstance(value, dict) and "path" in value:  # An image, as Hugging Face writes it.
-        value = value["path"]
-    return "" if value is None else str(value).strip(PADDING)

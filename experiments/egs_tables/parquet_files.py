@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from egs.io import InputError
 from egs_tables import roles
-from egs_tables.sheets import FORMER_PATH, PADDING, Column, Sheet
+from egs_tables.sheets import FORMER_PATH, Column, Sheet, as_cell
 
 SUFFIXES = (".parquet", ".pq")
 MAX_BYTES = 4 << 30
@@ -27,14 +27,17 @@ def as_sheet(path: Path, max_bytes: int) -> Sheet:
         raise InputError(f"Reading {path} needs pyarrow: pip install pyarrow") from error
 
     def read(name: str) -> Any:
+        with _opened(path, parquet) as file:
+            return file.read([name])[0]
+
+    def cells(name: str) -> list[str | bytes]:
+        return list(map(as_cell, read(name).to_pylist()))
+
+    def load(name: str) -> Any:
         limit = max_bytes if columns[name].is_matrix else MAX_BYTES
         if sizes[name] > limit:
             cure = "Keep fewer rows, and images in files of their own."
             raise InputError(f"{path}: {name!r} is over the {limit >> 30} GiB limit. {cure}")
-        with _opened(path, parquet) as file:
-            return file.read([name])[name]
-
-    def load(name: str) -> Any:
         column = read(name)
         if isinstance(column.type, FixedShapeTensorType):
             return np.array(column.combine_chunks().to_numpy_ndarray())
@@ -42,7 +45,7 @@ def as_sheet(path: Path, max_bytes: int) -> Sheet:
             return _matrix(path, name, column, compute)
         if is_number(column.type) and not column.null_count:
             return column.to_numpy()
-        return list(map(_cell, column.to_pylist()))
+        return list(map(as_cell, column.to_pylist()))
 
     def is_number(kind: Any) -> bool:
         return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
@@ -60,7 +63,7 @@ def as_sheet(path: Path, max_bytes: int) -> Sheet:
         )
     for field in schema:
         if types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
-            columns[FORMER_PATH] = Column(partial(_former_paths, path, field.name, parquet))
+            columns[FORMER_PATH] = Column(partial(cells, f"{field.name}.path"))
             if roles.role_of(field.name) == "image":
                 break
     return Sheet(path, columns, lambda: range(1, rows + 1), "row")
@@ -107,21 +110,3 @@ def _matrix(path: Path, name: str, column: Any, compute: Any) -> NDArray[Any]:
         )
     flat: NDArray[Any] = compute.list_flatten(column).to_numpy()
     return flat.reshape(len(lengths), lengths.max(initial=0))
-
-
-def _former_paths(path: Path, name: str, parquet: Any) -> list[str]:
-    with _opened(path, parquet) as file:
-        return [
-            each["path"] or "" if each else ""
-            for each in file.read([f"{name}.path"])[0].to_pylist()
-        ]
-
-
-def _cell(value: Any) -> str | bytes:
-    if isinstance(value, list) and len(value) < 2:
-        value = value[0] if value else None
-    if isinstance(value, dict) and "path" in value:  # Hugging Face's {"bytes": …, "path": …}
-        value = value.get("bytes") or value["path"]
-    if isinstance(value, bytes):
-        return value
-    return "" if value is None or value != value else str(value).strip(PADDING)

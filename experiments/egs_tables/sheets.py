@@ -111,6 +111,17 @@ def text(array: NDArray[Any]) -> list[str]:
     return [cell.strip(PADDING) for cell in spelled]
 
 
+def as_cell(value: Any) -> str | bytes:
+    """A value of JSON or parquet as text, or an embedded image as its bytes."""
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    if isinstance(value, dict) and "path" in value:  # Hugging Face's {"bytes": …, "path": …}
+        value = value["bytes"] if isinstance(value.get("bytes"), bytes) else value["path"]
+    if isinstance(value, bytes):
+        return value
+    return "" if value is None or value != value else str(value).strip(PADDING)
+
+
 def check_rows(path: Path, count: int) -> None:
     if count > MAX_ROWS:
         raise InputError(f"{path} has {count:,} rows, over the limit of {MAX_ROWS:,}.")

@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from posixpath import basename, splitext
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from egs.io import InputError, files
 from egs.io.arrays import Codes
 from egs_experiments import data
 from egs_experiments.data.dataset import SPLITS, Dataset, Examples, Split
+from egs_experiments.data.images import StoredImages
 from egs_experiments.data.splits import by_split
 from egs_experiments.runs import near_copies
 from egs_tables import leakage, plain
@@ -31,6 +33,7 @@ FILE, ALL_FILES = "splits.safetensors", "splits*.safetensors"
 Reader: TypeAlias = Callable[[Mapping[str, Any]], Dataset]  # from the options of [data]
 
 _FORMAT = "egs/splits/1"
+_SAMPLED = 128
 
 
 def _none() -> Codes:
@@ -39,23 +42,23 @@ def _none() -> Codes:
 
 @dataclass(frozen=True)
 class StoredSplits:
-    """The first four fields list the training rows in order, then the others.
+    """The first five fields list the training rows in order, then the others.
 
-    ``subjects`` are digests of those trained on, and ``place`` that of the data's path.
-    ``encoding`` made a plain table's features. ``outlines`` and ``ids`` are those of the
+    ``names`` are digests of the rows' names, ``subjects`` of the subjects trained on, and ``place``
+    of the data's path. ``encoding`` made a plain table's features. ``outlines`` are those of the
     ``sampled`` rows. ``repeats`` says that many rows are equal by chance, and so are no copies.
     """
 
     keys: Codes
     rows: Codes
-    labels: Codes
     splits: Codes
-    subjects: Codes
-    encoding: tuple[plain.Input, ...]
+    labels: Codes = field(default_factory=_none)
+    names: Codes = field(default_factory=_none)
+    subjects: Codes = field(default_factory=_none)
     place: Codes = field(default_factory=_none)
     sampled: Codes = field(default_factory=_none)
     outlines: NDArray[Any] = field(default_factory=_none)
-    ids: Codes = field(default_factory=_none)
+    encoding: tuple[plain.Input, ...] = ()
     repeats: bool = False
 
     @classmethod
@@ -68,11 +71,11 @@ class StoredSplits:
         return cls(
             digests(key for part in parts for key in _keys(part)),
             np.concatenate([np.arange(len(p)) if p.rows is None else p.rows for p in parts]),
-            np.concatenate([part.labels for part in parts]),
             np.repeat(codes, list(map(len, parts))),
-            digests(one for each in trained if each is not None for one in np.unique(each)),
-            dataset.encoding,
-            digests([str(source.resolve())] if source.is_file() else []),
+            np.concatenate([part.labels for part in parts]),
+            subjects=digests(s for each in trained if each is not None for s in np.unique(each)),
+            place=digests([str(source.resolve())] if source.is_file() else []),
+            encoding=dataset.encoding,
         )
 
     @classmethod
@@ -82,10 +85,14 @@ class StoredSplits:
         if has_fixed_splits(dataset):
             return record
         inputs = pooled(dataset).inputs
-        sampled, outlines = near_copies.outlines(inputs, near_copies.SAMPLED)
-        ids = id_digests(dataset, record.rows[sampled]) if is_matrix(inputs) else _none()
-        repeats = repeat_by_chance(inputs, record.keys)
-        return replace(record, sampled=sampled, outlines=outlines, ids=ids, repeats=repeats)
+        sampled = np.random.default_rng(0).permutation(len(inputs))[:_SAMPLED]
+        return replace(
+            record,
+            names=row_names(dataset, inputs, record.rows),
+            sampled=sampled,
+            outlines=near_copies.outlines(inputs, sampled),
+            repeats=repeat_by_chance(inputs, record.keys),
+        )
 
     @classmethod
     def read(cls, folder: Path, name: str = FILE) -> Self | None:
@@ -150,10 +157,7 @@ def in_folder(folder: Path) -> list[StoredSplits]:
 def write_all(folder: Path, records: Sequence[StoredSplits]) -> None:
     """Beside a model that may be made public, so without labels, subjects, outlines or a path."""
     for number, stored in enumerate(records):
-        labels = np.zeros_like(stored.labels)
-        bare = StoredSplits(
-            stored.keys, stored.rows, labels, stored.splits, _none(), stored.encoding
-        )
+        bare = StoredSplits(stored.keys, stored.rows, stored.splits, encoding=stored.encoding)
         bare.write(folder, f"splits-{number}.safetensors" if number else FILE)
 
 
@@ -182,22 +186,22 @@ def has_fixed_splits(dataset: Dataset) -> bool:
     return dataset.states_splits and dataset.name != "table"
 
 
-def is_matrix(inputs: Any) -> bool:
-    return isinstance(inputs, np.ndarray) and inputs.ndim == 2
-
-
 def repeat_by_chance(inputs: Any, keys: Codes) -> bool:
     """Whether many rows are equal by chance, as in a table of a few categories."""
     kinds, codes = np.unique(keys, return_inverse=True)
     are_many = len(kinds) < 0.95 * len(keys)
-    return are_many and is_matrix(inputs) and leakage.repeat_by_chance(inputs, codes)
+    is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
+    return are_many and is_matrix and leakage.repeat_by_chance(inputs, codes)
 
 
-def id_digests(dataset: Dataset, rows: Codes) -> Codes:
-    """Those of the rows' names or ids. There are none if the table has no such column."""
-    ids = (cells for name, cells in dataset.columns.items() if is_id_name(name))
-    cells = dataset.row_names or next(ids, ())
-    return digests(str(cells[row]) for row in rows.tolist() if cells)
+def row_names(dataset: Dataset, inputs: Any, rows: Codes) -> Codes:
+    """Digests of what outlasts an edit: a file's name without its suffix, an id, or the row."""
+    ids = [cells for name, cells in dataset.columns.items() if is_id_name(name)]
+    named = [[cells[row] for row in rows.tolist()] for cells in (dataset.row_names, *ids) if cells]
+    if isinstance(inputs, StoredImages):
+        stems = [splitext(name)[0] for name in inputs.names]
+        named = [list(map(basename, stems)), stems, *named]
+    return digests(next((each for each in named if len(set(each)) == len(rows)), map(str, rows)))
 
 
 def _keys(split: Split) -> Sequence[str | bytes]:

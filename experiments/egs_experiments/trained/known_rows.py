@@ -31,7 +31,7 @@ _IF_NEW = (
     "'split' that says test, in a folder named test, or in Python as {'test': data}."
 )
 _FEW = 0.05  # A share of the rows that is too small to move a figure
-_FEWEST_IDS = 20
+_FEWEST = 5
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ class _Given:
     def placed(self, stored: StoredSplits) -> tuple[Codes, bool]:
         """Each row's stored split, or ``LEFT_OUT``; and whether the data is a version."""
         now, inputs = self.now, self.whole.inputs
-        in_place = _same_places(stored, now)
         splits = np.full(len(now.keys), LEFT_OUT)
-        if in_place is not None and np.array_equal(now.keys[in_place], stored.keys):
+        in_place = _places(stored.rows, now.rows)
+        if in_place.min() >= 0 and np.array_equal(now.keys[in_place], stored.keys):
             splits[in_place] = stored.splits
         if not (by_chance := stored.repeats or stored_splits.repeat_by_chance(inputs, now.keys)):
             for split in reversed(range(len(SPLITS))):  # A copy of a training row is one too.
@@ -96,25 +96,14 @@ class _Given:
             return splits, False
         if 2 * (splits != LEFT_OUT).sum() > min(len(splits), len(stored.keys)):
             return splits, True
-        if _is_all_held_out(self.dataset):
+        if self.dataset.states_splits and not len(self.dataset.splits["train"]):
             return splits, False
-
-        copies = None if by_chance else self._near_copies(stored)
-        if in_place is not None and _has_not_moved(stored, now, in_place, copies):
-            splits[in_place] = np.where(splits[in_place] == TRAIN, TRAIN, stored.splits)
-            return splits, True
+        if len(stored.names) and not by_chance and (edited := self._edited(stored)) is not None:
+            return np.where(splits == TRAIN, TRAIN, edited), True
         if np.isin(now.place, stored.place).any():
             raise _refusal("it is at the same path")
-        if by_chance and _is_too_alike(stored, now):
+        if by_chance and len(stored.labels) and _is_too_alike(stored, now):
             raise _refusal("it has nearly the same rows")
-        for found, likeness in (
-            (copies, "many rows are near copies of training rows"),
-            (self._same_ids(stored), "many rows have the ids and labels of training rows"),
-        ):
-            if found is not None:
-                trained = found[(found >= 0) & (stored.splits[stored.sampled] == TRAIN)]
-                if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
-                    raise _refusal(likeness)
         return splits, False
 
     def as_version(self, splits: Codes) -> Known:
@@ -146,54 +135,36 @@ class _Given:
         splits = by_split(self.whole, np.where(is_seen, LEFT_OUT, self.now.splits))
         return Known(replace(self.dataset, splits=splits), False, notes)
 
-    def _near_copies(self, stored: StoredSplits) -> Codes | None:
-        """For each row that the run sampled, its edited copy here or -1; ``None`` if few have."""
-        inputs, keys = self.whole.inputs, self.now.keys
-        most = len(inputs) if isinstance(inputs, np.ndarray) else near_copies.SEARCHED
-        rows, outlines = near_copies.outlines(inputs, most)
-        distinct = np.unique(keys[rows], return_index=True)[1]
-        unknown = distinct[~np.isin(keys[rows[distinct]], stored.keys)]
-        found = near_copies.sought_in(stored.outlines, outlines[:, unknown])
-        return None if found is None else np.where(found < 0, -1, rows[unknown][found])
-
-    def _same_ids(self, stored: StoredSplits) -> Codes | None:
-        """Likewise by id. Another table may have the same ids, but not with the same labels, unless
-        they merely count the rows.
-        """
-        ids = stored_splits.id_digests(self.dataset, self.now.rows).tolist()
-        places = dict(zip(ids, range(len(ids)), strict=True))
-        found = np.array([places.get(each, -1) for each in stored.ids.tolist()], np.int64)
-        if len(here := found[found >= 0]) < _FEWEST_IDS:
+    def _edited(self, stored: StoredSplits) -> Codes | None:
+        """Each row's split by its name, if the outlines confirm the names. New data has none."""
+        inputs, labels = self.whole.inputs, self.whole.labels
+        places = _places(stored.names, stored_splits.row_names(self.dataset, inputs, self.now.rows))
+        named, is_here = places[stored.sampled], places >= 0
+        # An array is searched whole. Opening every image would take as long as scoring it.
+        rows = np.arange(len(inputs)) if isinstance(inputs, np.ndarray) else named[named >= 0]
+        if len(rows := rows[~np.isin(self.now.keys[rows], stored.keys)]) < _FEWEST:
             return None
-        there = stored.sampled[found >= 0]
-        agree = (self.now.labels[here] == stored.labels[there]).mean() > 1 - _FEW
-        have_moved = (self.now.rows[here] != stored.rows[there]).any()
-        return found if agree and have_moved and len(set(stored.labels[there])) > 1 else None
-
-
-def _same_places(stored: StoredSplits, now: StoredSplits) -> Codes | None:
-    """For each stored row, the one that is now at its place in the table, if all have one."""
-    if not np.isin(stored.rows, now.rows).all():
+        found, is_copy = near_copies.nearest(stored.outlines, near_copies.outlines(inputs, rows))
+        is_confirmed = rows[found] == named
+        if (
+            is_confirmed.sum() > max(np.isin(named, rows).sum() / 2, _FEWEST)
+            and is_confirmed[is_copy].all()
+            and np.array_equal(labels[places[is_here]], stored.labels[is_here])
+        ):
+            splits = np.full(len(labels), LEFT_OUT)
+            splits[places[is_here]] = stored.splits[is_here]
+            return splits
+        trained = rows[found[is_copy & (stored.splits[stored.sampled] == TRAIN)]]
+        if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
+            raise _refusal("many rows are near copies of training rows")
         return None
-    order = now.rows.argsort(kind="stable")
-    return order[np.searchsorted(now.rows[order], stored.rows)]
 
 
-def _has_not_moved(
-    stored: StoredSplits, now: StoredSplits, in_place: Codes, copies: Codes | None
-) -> bool:
-    """Whether the rows are in their places although their inputs changed, as by added noise.
-
-    The labels show that if their order is as good as random, and not sorted or a cycle.
-    """
-    if not np.array_equal(now.labels[in_place], stored.labels):
-        return False
-    if copies is not None and (copies == in_place[stored.sampled])[copies >= 0].all():
-        return True
-    labels = stored.labels[stored.rows.argsort()]
-    changes_if_shuffled = 1 - np.square(np.bincount(labels) / len(labels)).sum()
-    is_cycle = labels[: len(labels) // 2].tobytes() in labels[1:].tobytes()
-    return not is_cycle and bool((np.diff(labels) != 0).mean() > 0.75 * changes_if_shuffled)
+def _places(stored: Codes, now: Codes) -> Codes:
+    """Where each stored number is now, or -1."""
+    order = now.argsort(kind="stable")
+    found = order[np.searchsorted(now[order], stored).clip(max=len(now) - 1)]
+    return np.where(now[found] == stored, found, -1)
 
 
 def _is_too_alike(stored: StoredSplits, now: StoredSplits) -> bool:
@@ -237,7 +208,7 @@ def _repeats_answers(model: Trained, dataset: Dataset) -> bool:
         return False
     now = predict.probabilities(model, pooled(dataset).inputs, model.recipe.runtime.device).numpy()
     stored, others = (np.log(each + 1e-30) for each in (np.concatenate(then), now))
-    return near_copies.sought_in(stored[None, : near_copies.SAMPLED], others[None]) is not None
+    return bool(near_copies.nearest(stored[None, :128], others[None])[1].any())
 
 
 def _is_scored(dataset: Dataset) -> NDArray[np.bool_]:
@@ -246,10 +217,6 @@ def _is_scored(dataset: Dataset) -> NDArray[np.bool_]:
     return np.repeat(
         [name in held_out for name in SPLITS], [len(dataset.splits[n]) for n in SPLITS]
     )
-
-
-def _is_all_held_out(dataset: Dataset) -> bool:
-    return dataset.states_splits and not len(dataset.splits["train"])
 
 
 def _refusal(likeness: str) -> InputError:

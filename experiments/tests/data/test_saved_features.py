@@ -24,10 +24,6 @@ def require_read(path):
     "content",
     [
         (FEATURES, LABELS, LABELS % 2),
-        PAIRS,
-        [{"embedding": row, "label": label} for row, label in PAIRS],
-        {"features": FEATURES.split(5), "labels": LABELS.split(5)},
-        {"features": FEATURES.split(3), "labels": LABELS.split(3)},
         {"features": list(FEATURES), "labels": list(torch.eye(3)[LABELS])},
         {"train": (FEATURES[:9], LABELS[:9]), "test": (FEATURES[9:], LABELS[9:])},
         {"Xtrain": FEATURES[:9], "ytrain": LABELS[:9], "testX": FEATURES[9:], "testY": LABELS[9:]},
@@ -39,6 +35,22 @@ def require_read(path):
 def test_each_arrangement_reads_alike(tmp_path, content):
     torch.save(content, tmp_path / "f.pt")
     assert require_read(tmp_path / "f.pt").notes == ()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (PAIRS, "one rectangular array"),
+        ([{"embedding": row, "label": label} for row, label in PAIRS], "dict in place of an array"),
+        ({"features": FEATURES.split(5), "labels": LABELS.split(5)}, "joined by torch.cat"),
+        ({"features": FEATURES.split(3), "labels": LABELS.split(3)}, r"shape \(4, 3, 3\)"),
+        (FEATURES.split(6), "not one-hot"),
+    ],
+)
+def test_other_arrangements_are_refused_and_not_guessed_at(tmp_path, content, message):
+    torch.save(content, tmp_path / "f.pt")
+    with pytest.raises(InputError, match=message):
+        read_features(tmp_path / "f.pt")
 
 
 def test_a_parquet_column_of_tensors(tmp_path):

@@ -85,16 +85,32 @@ def test_training_rows_among_new_ones_are_left_out_and_counted(run):
     assert "4 rows are left out" in str(figures)
 
 
-def test_a_table_is_known_by_its_ids_only_if_their_labels_agree(run):
-    def table(ids, labels):
-        numbers = pandas.DataFrame(RANDOM.normal(size=(200, 3)), columns=["u", "v", "w"])
-        return numbers.assign(id=ids, label=labels)
+def test_edited_rows_are_placed_by_their_ids_and_other_rows_with_those_ids_are_new(run):
+    def table(numbers):
+        frame = pandas.DataFrame(numbers, columns=list("pqrstuvw"))
+        return frame.assign(id=np.arange(200), label=LABELS[:200])
 
-    order = RANDOM.permutation(200)
-    (result,) = run(table(np.arange(200), LABELS[:200]))
-    with pytest.raises(InputError, match="ids and labels of training rows"):
-        egs_experiments.evaluate(result, table(order, LABELS[order]))
-    assert egs_experiments.evaluate(result, table(order, LABELS[10:])).test["count"] == 200
+    (result,) = run(table(FEATURES[:200]))
+    noisy = table(FEATURES[:200] + RANDOM.normal(0, 0.3, (200, 8))).sample(frac=1, random_state=0)
+    assert counts(egs_experiments.evaluate(result, noisy)) == counts(result)
+    assert (
+        egs_experiments.evaluate(result, table(RANDOM.normal(size=(200, 8)))).test["count"] == 200
+    )
+
+
+def test_resized_images_are_placed_by_their_names_and_their_namesakes_are_new(run, tmp_path):
+    def photos(name, seed, size, suffix, count=60):
+        pixels = np.random.default_rng(seed).integers(256, size=(70, 8, 8, 3), dtype=np.uint8)
+        for row in range(count):
+            (folder := tmp_path / name / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels[row]).resize((size, size)).save(folder / f"{row // 2}{suffix}")
+        return tmp_path / name
+
+    tiny = {"model.backbone": "test_resnet", "model.weights": "random", "images.size": 16}
+    (result,) = run(photos("own", 0, 20, ".png"), **tiny)
+    resized = photos("resized", 0, 29, ".jpg", count=70)
+    assert counts(egs_experiments.evaluate(result, resized)) == counts(result)
+    assert egs_experiments.evaluate(result, photos("other", 1, 20, ".png")).test["count"] == 60
 
 
 def test_a_few_unknown_attributes_cost_only_their_own_rows(run):
@@ -132,20 +148,19 @@ def test_near_copies_of_images_and_texts_are_found(kind):
         pixels = random.integers(256, size=(60, 8, 8, 3), dtype=np.uint8)
         return inputs_of([[Image.fromarray(e).resize((20 + 9 * is_edited,) * 2) for e in pixels]])
 
-    sampled, stored = near_copies.outlines(made(0), 40)
-    searched, edited = near_copies.outlines(made(0, is_edited=True), 60)
-    found = near_copies.sought_in(stored, edited)
-    assert (found >= 0).mean() > 0.9
-    assert (searched[found] == sampled)[found >= 0].all()
-    assert near_copies.sought_in(stored, near_copies.outlines(made(1), 60)[1]) is None
+    rows = np.arange(60)
+    stored = near_copies.outlines(made(0), rows[20:])
+    found, is_copy = near_copies.nearest(stored, near_copies.outlines(made(0, True), rows))
+    assert (found.tolist(), is_copy.mean() > 0.5) == (rows[20:].tolist(), True)
+    assert not near_copies.nearest(stored, near_copies.outlines(made(1), rows))[1].any()
 
 
 def test_other_rows_of_the_same_tight_clusters_are_no_near_copies():
     random = np.random.default_rng(0)
     centres = random.normal(size=(30, 20))
     rows = centres[np.arange(120) % 30] + random.normal(0, 0.05, (1, 120, 20))
-    assert near_copies.sought_in(rows[:, :90], rows[:, 90:]) is None
-    assert near_copies.sought_in(rows[:, :90], rows[:, :30].round(2)) is not None
+    assert not near_copies.nearest(rows[:, :90], rows[:, 90:])[1].any()
+    assert near_copies.nearest(rows[:, :90], rows[:, :30].round(3))[1].any()
 
 
 def test_a_split_that_the_reader_draws_from_stated_training_rows_is_not_scored(run):
