@@ -108,15 +108,12 @@ def _in_flags(spare: Mapping[str, Sequence[str]], is_plain: bool) -> dict[str, l
     if len(flags) == 1:
         said = words(*flags)  # In a plain table, a column "test" or "training" may be an input.
         return {} if _UNSURE_FLAGS.intersection(said) or (is_plain and len(said) == 1) else flags
-    held = [codes for name, codes in flags.items() if split_named(name) != TRAIN]
-    rows = [set(row) - {TRAIN} for row in zip(*held, strict=True)]
-    if not rows or any(len(row) > 1 for row in rows):
+    if len(flags) != len(set(map(split_named, flags))) or not flags:
         return flags
-    joined = [max(row, default=TRAIN) for row in rows]
-    for name, codes in flags.items():
-        if split_named(name) == TRAIN:  # A row that no column claims is not for training.
-            pairs = zip(joined, codes, strict=True)
-            joined = [other if split == TRAIN else split for split, other in pairs]
+    # A column for validation or test has the last word, since the others cannot tell those apart.
+    joined = [TRAIN] * len(next(iter(flags.values())))
+    for name in sorted(flags, key=lambda name: split_named(name) or TRAIN):
+        joined = [own or earlier for own, earlier in zip(flags[name], joined, strict=True)]
     return {", ".join(flags): joined}
 
 

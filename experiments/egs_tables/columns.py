@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from egs.io import InputError
 from egs.io.arrays import Codes
+from egs.io.usage import Usage
 from egs_tables import roles
 from egs_tables.sheets import Sheet
 from egs_tables.splits import LOOSE_WORDS, SPLIT_WORDS, TRAIN, flagged_splits, named_splits
@@ -57,6 +58,7 @@ class Table:
     notes: tuple[str, ...] = ()
     spare: Mapping[str, Sequence[str]] = field(default_factory=dict)
     cures: Mapping[str, str] = field(default_factory=dict)
+    kept: Codes | None = None
 
     @classmethod
     def of(cls, sheet: Sheet, headers: Mapping[str, str]) -> "Table":
@@ -81,6 +83,14 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def rows(self) -> Codes:
+        """The rows' places in the user's table, from which ``take`` may have ``kept`` only some."""
+        return np.arange(len(self)) if self.kept is None else self.kept
+
+    def usage(self, used: Mapping[str, str]) -> Usage:
+        return Usage(used, {"columns": self.unused} if self.unused else {})
+
     def place(self, row: int) -> str:
         return f"{self.line_word} {self.lines[row]}".lstrip()
 
@@ -96,7 +106,8 @@ class Table:
             {name: [cells[row] for row in rows] for name, cells in each.items()}
             for each in (self.columns, self.spare)
         )
-        return replace(self, columns=columns, spare=spare, lines=[self.lines[row] for row in rows])
+        lines = [self.lines[row] for row in rows]
+        return replace(self, columns=columns, spare=spare, lines=lines, kept=self.rows[rows])
 
     def with_column(self, role: str, header: str, cells: list[Any]) -> "Table":
         """Fill a role. ``header`` may list several unused columns, which then count as used."""

@@ -176,7 +176,7 @@ def _as_file(coded: coding.Coded, kind: str) -> FeatureFile:
         np.array(SPLITS)[coded.given] if "split" in table.columns else None,
         subjects,
         leakage.joined([coded.units, leakage.copied_rows(source.inputs)]),
-        np.arange(len(table)) if source.kept is None else np.array(source.kept),
+        table.rows,
         np.array(source.paths) if source.paths else None,
         usage=Usage(coded.used, {kind: table.unused} if table.unused else {}),
         notes=tuple(notes),

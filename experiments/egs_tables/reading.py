@@ -25,6 +25,7 @@ DESCRIPTIONS = TypeAdapter(tuple[Attribute, ...])
 
 _EMBEDDING = re.compile(r".*(embedding|embed|feature|vector)s?")
 _SPARE_BYTES_A_ROW = 1024
+_WITHOUT = {role: f'To do without, set data.{role}_column="".' for role in ("split", "subject")}
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,13 @@ class Source:
     used: Mapping[str, str] = field(default_factory=dict)
     unused_files: Sequence[str] = ()
     advice: str = ""  # about missing images
-    kept: Sequence[int] | None = None  # the rows' places in the user's table, if some were dropped
 
     def take(self, rows: Sequence[int]) -> "Source":
         inputs = self.inputs
         if inputs is not None:
             inputs = inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
         paths = [self.paths[row] for row in rows] if self.paths else ()
-        kept = rows if self.kept is None else [self.kept[row] for row in rows]
-        return replace(self, table=self.table.take(rows), inputs=inputs, paths=paths, kept=kept)
+        return replace(self, table=self.table.take(rows), inputs=inputs, paths=paths)
 
 
 def features_column(sheet: Sheet, choices: Choices) -> str | None:
@@ -85,7 +84,14 @@ def read(
     inputs = _inputs(sheet, choices, image)
     features = inputs.pop("features", None)
     matrix = None if features is None else _features(sheet, features)
-    headers = inputs | _chosen(sheet, choices)
+    settings = {"split": choices.split_column, "subject": choices.subject_column}
+    settings |= {"subject": ""} if choices.subject_pattern else {}
+    settings |= {"name": choices.image_column} if features else {}
+    headers = inputs | {
+        role: sheet.named(role, name, cure=_WITHOUT.get(role, ""))
+        for role, name in settings.items()
+        if name
+    }
     taken = [name for role, name in headers.items() if role != "subject" or features]
     if len(set(taken)) < len(taken):  # A text may be the subject too, as a premise is.
         uses = ", ".join(f"{name!r} as {role.split()[0]}" for role, name in headers.items())
@@ -96,9 +102,6 @@ def read(
     source = _with_attributes(source, sheet, choices)
 
     table = source.table
-    settings = {"split": choices.split_column, "subject": choices.subject_column}
-    settings |= {"subject": ""} if choices.subject_pattern else {}
-    settings |= {"name": choices.image_column} if features else {}
     for role in (role for role, setting in settings.items() if setting is None):
         if name := _optional(role, table, sheet, choices):
             table = _with_role(table, sheet, role, name, choices)
@@ -137,12 +140,6 @@ def _features(sheet: Sheet, name: str) -> NDArray[np.float32]:
             problem = f"has format version {version}. Upgrade egs-toolkit to read it."
             raise InputError(f"{sheet.path} {problem}")
     return as_matrix(sheet.columns[name].load(), f"{sheet.path}: ")
-
-
-def _chosen(sheet: Sheet, choices: Choices) -> dict[str, str]:
-    named = {"split": choices.split_column, "subject": choices.subject_column}
-    named |= {"name": choices.image_column} if choices.features_column or sheet.of_arrays else {}
-    return {role: sheet.named(role, name) for role, name in named.items() if name}
 
 
 def _with_spare(table: Table, sheet: Sheet, features: str | None) -> Table:
@@ -282,7 +279,8 @@ def _counted_from_zero(source: Source) -> Source:
 def _with_attributes(source: Source, sheet: Sheet, choices: Choices) -> Source:
     table = source.table
     if choices.attribute_columns is not None:
-        names = [sheet.named("attribute", name) for name in choices.attribute_columns]
+        cure = "To do without, set data.attribute_columns=[]."
+        names = [sheet.named("attribute", name, cure=cure) for name in choices.attribute_columns]
     else:
         name = _optional("attribute", table, sheet, choices)
         is_input = source.plain and len(name or "") == 1  # as in a table of a, b, c and y
@@ -318,7 +316,7 @@ def _with_split(table: Table, sheet: Sheet, choices: Choices) -> Table:
     of_files = [""] * len(table)
     if PART_SPLIT in sheet.columns and choices.split_column != "":
         of_files = sheet.columns[PART_SPLIT].load()
-    if choices.val_values or choices.test_values:
+    if choices.split_column and (choices.val_values or choices.test_values):
         meanings = dict.fromkeys(map(canonical, choices.val_values), SPLITS[VAL])
         meanings |= dict.fromkeys(map(canonical, choices.test_values), SPLITS[TEST])
         spelled = {cell: canonical(cell) for cell in set(cells)}

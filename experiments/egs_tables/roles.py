@@ -161,6 +161,6 @@ class Choices(BaseModel):
         ):
             if len(given := [name for name in rivals if getattr(self, name)]) > 1:
                 raise ValueError(f"give {given[0]} or {given[1]}, but not both.")
-        if (self.val_values or self.test_values) and not self.split_column:
+        if (self.val_values or self.test_values) and self.split_column is None:
             raise ValueError("val_values and test_values need split_column.")
         return self

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -231,25 +231,17 @@ def _of_arrays(path: Path, arrays: Arrays, choices: Choices) -> Sheet:
             f"{path} holds features for {listed(list(parts))}, which are not one set for training "
             "and at most one for each other split. Give one file, with an array 'split'."
         )
-    joined = sheets.joined(path, list(_parts(path, arrays, parts, splits, choices)))
-    taken = {name for names in parts.values() for name in names.values()}
-    shared = {name: array for name, array in arrays.items() if name not in taken}
-    return replace(joined, columns={**shared, **joined.columns}, files=())
-
-
-def _parts(
-    path: Path,
-    arrays: Arrays,
-    parts: dict[str, dict[str, str]],
-    splits: dict[str, int],
-    choices: Choices,
-) -> Iterator[Part]:
+    found = []
     for part in sorted(parts, key=lambda part: splits.get(part, TRAIN)):
         own = {
             name: arrays[stored]._replace(stored_as=arrays[stored].stored_as or (stored,))
             for name, stored in parts[part].items()
         }
-        yield Part(part, SPLITS[splits[part]] if splits else "", _sheet(path, own, choices))
+        found.append(Part(part, SPLITS[splits[part]] if splits else "", _sheet(path, own, choices)))
+    joined = sheets.joined(path, found)
+    taken = {name for names in parts.values() for name in names.values()}
+    shared = {name: array for name, array in arrays.items() if name not in taken}
+    return replace(joined, columns={**shared, **joined.columns}, files=())
 
 
 def _by_split(names: Iterable[str], choices: Choices) -> dict[str, dict[str, str]]:

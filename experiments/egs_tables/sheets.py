@@ -66,13 +66,14 @@ class Sheet:
             raise InputError(f"{self.where}: the columns {rivals} could each be the {role}.")
         return names[0] if names else None
 
-    def named(self, role: str, *wanted: str) -> str:
+    def named(self, role: str, *wanted: str, cure: str = "") -> str:
         """The column with one of these names, in any spelling."""
         exact = [name for name in wanted[:1] if name in self.columns and self.of_arrays]
         if name := self.only(role, exact or roles.spelt_like(wanted, self.names)):
             return name
         either = " or ".join(map(repr, wanted[:4]))
-        raise InputError(f"{self.where}: expected a column named {either}. {self.found()}")
+        problem = f"expected a column named {either}. {self.found()}"
+        raise InputError(f"{self.where}: {problem} {cure}".rstrip())
 
     def cells(self, name: str) -> Sequence[Any]:
         """A column that has one value for each row, as text."""

@@ -1,7 +1,6 @@
 """CelebA (Liu et al., "Deep Learning Face Attributes in the Wild", 2015): gender and blond hair."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from egs.io import InputError
 from egs.io.arrays import Codes
-from egs.io.usage import Usage
 from egs_experiments.data.dataset import DataOptions, Dataset, SplitName
 from egs_experiments.data.groups import compare_with_official
 from egs_experiments.data.image_paths import image_files
@@ -69,24 +67,16 @@ def read(path: Path | None, options: Options) -> Dataset:
     official = {name: np.array(counts) for name, counts in OFFICIAL.items()}
     if options.task == "blond":
         target, spurious, splits = HAIR, GENDER, divide(images, blond, male, assigned)
+        used = {"label": "Blond_Hair", "attribute": "Male"}
     else:
         target, spurious, splits = GENDER, HAIR, divide(images, male, blond, assigned)
+        used = {"label": "Male", "attribute": "Blond_Hair"}
         official = {name: counts.T for name, counts in official.items()}
+    sources = {"split": partition.path.name, "images": folder.path.name}
+    usage = table.usage({"table": table.path.name, **used, **sources})
     dataset = Dataset(
-        "celeba", target.values, splits, (spurious,), tuple(notes), str(root.path), advice
+        "celeba", target.values, splits, (spurious,), (*notes,), str(root.path), advice, usage=usage
     )
-    uses = (
-        {"label": "Blond_Hair", "attribute": "Male"}
-        if options.task == "blond"
-        else {"label": "Male", "attribute": "Blond_Hair"}
-    )
-    used = {
-        "table": table.path.name,
-        **uses,
-        "split": partition.path.name,
-        "images": folder.path.name,
-    }
-    dataset = replace(dataset, usage=Usage(used, {"columns": table.unused} if table.unused else {}))
     return compare_with_official(dataset, {k: v.ravel().tolist() for k, v in official.items()})
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from egs.io.arrays import Codes
-from egs.io.usage import Usage, listed
+from egs.io.usage import listed
 from egs_experiments.data.dataset import UNSCORED, DataOptions, Dataset
 from egs_experiments.data.splits import divide
 from egs_experiments.data.table_texts import texts_of
@@ -49,10 +49,7 @@ def read(path: Path | None, options: Options) -> Dataset:
         tuple(Attribute(name.lower(), values, aligned=(0, 1)) for name in names),
         table.notes,
         str(path),
-        usage=Usage(
-            {"table": path.name, **used, "attribute": listed(names)},
-            {"columns": table.unused} if table.unused else {},
-        ),
+        usage=table.usage({"table": path.name, **used, "attribute": listed(names)}),
         training_attributes=(IDENTITIES.index("black"),) if is_as_published else (),
     )
 

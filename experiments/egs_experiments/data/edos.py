@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from egs.io.usage import Usage, listed
+from egs.io.usage import listed
 from egs_experiments.data.dataset import DataOptions, Dataset
 from egs_experiments.data.splits import divide
 from egs_experiments.data.texts import Texts, have_any
@@ -42,5 +42,5 @@ def read(path: Path | None, options: Options) -> Dataset:
         (WOMEN,) if words else (),
         table.notes,
         str(path),
-        usage=Usage(used, {"columns": table.unused} if table.unused else {}),
+        usage=table.usage(used),
     )

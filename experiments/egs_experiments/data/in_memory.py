@@ -14,21 +14,21 @@ from egs_experiments.data import table
 from egs_experiments.data.dataset import SPLITS, Dataset
 from egs_experiments.data.images import StoredImages
 from egs_experiments.data.live_inputs import inputs_of, is_sequence
-from egs_tables import reading
+from egs_experiments.data.table_sources import from_sheet
+from egs_tables import roles
 from egs_tables.columns import Table
 from egs_tables.reading import Source
 from egs_tables.sheets import Column, Part, Sheet, joined, text
 from egs_tables.splits import SPLIT_WORDS
 
-_KEYS = {
-    "inputs": ("inputs", "features", "images", "texts", "input", "image", "text", "sentence", "x"),
-    "labels": ("labels", "label", "targets", "target", "y"),
-    "attributes": ("attributes", "attribute", "a"),
-    "split": ("split",),
-    "subjects": ("subjects", "subject"),
-    "classes": ("classes",),
+# What data in memory calls each role.
+_KEYS = dict.fromkeys(["features", "image", "text"], "inputs") | {
+    "label": "labels",
+    "attribute": "attributes",
+    "split": "split",
+    "subject": "subjects",
+    "classes": "classes",
 }
-_ROLES = {key: role for role, keys in _KEYS.items() for key in keys}
 _IN_ORDER = ("inputs", "labels", "attributes")
 _FORMS = (
     "Give a path, (inputs, labels), a dict of arrays, a data frame, a torch Dataset, or a dict of "
@@ -42,7 +42,7 @@ def is_for_files(option: str) -> bool:
 
 def read(given: Any, options: table.Options) -> Dataset:
     if is_table(given):
-        return table.from_source(reading.read(as_sheet(given), options), options)
+        return table.from_source(from_sheet(as_sheet(given), Path(), options), options)
     for name, value in options:
         if value and is_for_files(name):
             raise InputError(f"data.{name} is for a table, but the data is in memory.")
@@ -60,22 +60,29 @@ def read(given: Any, options: table.Options) -> Dataset:
 
 
 def is_table(given: Any) -> bool:
-    return all(map(_is_plain_frame, _by_split(given).values()))
+    """Whether it is a data frame that is read as a file is, and not as a dict of its columns."""
+    for part in _by_split(given).values():
+        if (names := _column_names(part)) is None:
+            return False
+        firsts = [next(iter(part[name]), "") for name in names if _key(name) == "inputs"]
+        if firsts and (all(map(_key, names)) or not all(map(np.isscalar, firsts))):
+            return False
+    return True
 
 
-def _is_plain_frame(part: Any) -> bool:
-    """A data frame of numbers and categories, in which no column holds the inputs."""
-    names = getattr(part, "column_names", getattr(part, "columns", None))
-    # Beside y, an x is one of the numbers, unless it is all there is.
-    return names is not None and not any(
-        _ROLES.get(str(name).lower()) == "inputs" and (len(str(name)) > 1 or len(names) < 4)
-        for name in names
-    )
+def _column_names(part: Any) -> Any:
+    """Those of Hugging Face's data sets, or of pandas' frames."""
+    return getattr(part, "column_names", getattr(part, "columns", None))
+
+
+def _key(name: Any) -> str | None:
+    is_input = str(name).lower() in ("input", "inputs")
+    return "inputs" if is_input else _KEYS.get(roles.role_of(str(name)) or "")
 
 
 def as_sheet(given: Any) -> Sheet:
     def sheet(frame: Any) -> Sheet:
-        names = getattr(frame, "column_names", None) or frame.columns
+        names = _column_names(frame)
         columns = {str(name): Column(partial(np.asarray, frame[name])) for name in names}
         return Sheet(Path("data"), columns, lambda: range(len(frame)), "index")
 
@@ -98,8 +105,7 @@ def _columns(part: Any, where: str) -> dict[str, Any]:
     """One part's inputs, labels and so on, each with a value for every row."""
     if isinstance(part, Mapping):
         columns = _by_role(part, where)
-    elif hasattr(part, "column_names") or hasattr(part, "columns"):  # Hugging Face's, or pandas'
-        names = part.column_names if hasattr(part, "column_names") else part.columns
+    elif (names := _column_names(part)) is not None:
         columns = _by_role({name: part[name] for name in names}, where)
     elif isinstance(part, tuple):
         columns = _in_order(part, where)
@@ -120,10 +126,10 @@ def _columns(part: Any, where: str) -> dict[str, Any]:
 
 def _by_role(values: Mapping[Any, Any], where: str) -> dict[str, Any]:
     columns: dict[str, Any] = {}
+    hints = [*_KEYS.values()]
     for key in values:
-        role = _ROLES.get(str(key).lower())
-        if role is None:
-            raise InputError(f"{where} has the unknown key {key!r}.{suggest(str(key), _KEYS)}")
+        if (role := _key(key)) is None:
+            raise InputError(f"{where} has the unknown key {key!r}.{suggest(str(key), hints)}")
         if role in columns:
             raise InputError(f"{where} gives its {role} twice, the second time as {key!r}.")
         columns[role] = values[key]

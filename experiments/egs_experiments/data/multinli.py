@@ -10,7 +10,7 @@ import numpy as np
 
 from egs.io import InputError
 from egs.io.arrays import Codes
-from egs.io.usage import Usage, listed
+from egs.io.usage import listed
 from egs_experiments.data.dataset import DataOptions, Dataset
 from egs_experiments.data.splits import divide, stratified
 from egs_experiments.data.table_texts import texts_of
@@ -95,7 +95,7 @@ def read(path: Path | None, options: Options) -> Dataset:
         (NEGATION,),
         tuple(notes),
         str(files[0].parent),
-        usage=Usage(used, {"columns": tables[0].unused} if tables[0].unused else {}),
+        usage=tables[0].usage(used),
         made_splits=() if metadata else ("val", "test"),
         states_splits=bool(metadata),
     )

@@ -1,7 +1,6 @@
 """The user's own data: images, texts, features or a plain table, divided among the splits."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +11,10 @@ from egs.io.arrays import Codes
 from egs.io.usage import Usage
 from egs_experiments.config.settings import suggest
 from egs_experiments.data import table_texts, table_units, token_ids
-from egs_experiments.data.dataset import SPLITS, Dataset
+from egs_experiments.data.dataset import SPLITS, Dataset, Split
 from egs_experiments.data.groups import aligned_values, cross_table
 from egs_experiments.data.images import StoredImages, require_contrast
-from egs_experiments.data.splits import LEFT_OUT, divide, stratified
+from egs_experiments.data.splits import LEFT_OUT, by_split, stratified
 from egs_experiments.data.table_options import Options
 from egs_experiments.data.table_sources import read_source
 from egs_tables import coding
@@ -44,7 +43,7 @@ def from_source(source: Source, options: Options) -> Dataset:
     if options.infer:
         token_ids.refuse(source.inputs, str(source.table.path))
     coded = coding.code(_with_input_options(source, options), options)
-    source, table = coded.source, coded.source.table
+    whole, source, table = source.table, coded.source, coded.source.table
     subjects = _subjects(coded)
     attributes = {role: values for role, values in coded.attributes.items() if values.names}
     columns = [each.codes for each in attributes.values()]
@@ -65,10 +64,11 @@ def from_source(source: Source, options: Options) -> Dataset:
     }
     used = coded.used
     used.setdefault("split", f"made with seed {options.split_seed}")
-    dataset = Dataset(
+    cells = {**whole.spare, **{whole.headers[role]: each for role, each in whole.columns.items()}}
+    return Dataset(
         "table",
         labels.names,
-        divide(source.inputs, labels.codes, values, assigned, subjects),
+        by_split(Split(source.inputs, labels.codes, values, subjects, table.rows), assigned),
         tuple(
             described.get(role) or _describe(table.headers[role], labels, values, assigned)
             for role, values in attributes.items()
@@ -79,25 +79,11 @@ def from_source(source: Source, options: Options) -> Dataset:
         usage=Usage(used, {kind: names for kind, names in unused.items() if names}),
         made_splits=tuple(SPLITS[split] for split in (VAL, TEST) if split not in given),
         states_splits="split" in table.columns,
-        columns=table.spare,
-        row_names=table.columns.get("name", ()),
+        columns={name: cells[name] for name in table.spare},
+        row_names=whole.columns.get("name", ()),
         label_numbers=label_numbers,
         encoding=coded.encoding,
     )
-    return dataset if source.kept is None else _renumbered(dataset, source.kept)
-
-
-def _renumbered(dataset: Dataset, kept: Sequence[int]) -> Dataset:
-    """Count the rows as the user's table does, although those without a label are gone."""
-
-    def spread(cells: Sequence[str]) -> list[str]:
-        by_row = dict(zip(kept, cells, strict=False))
-        return [by_row.get(row, "") for row in range(kept[-1] + 1)] if cells else []
-
-    places = np.array(kept)
-    splits = {name: replace(each, rows=places[each.rows]) for name, each in dataset.splits.items()}
-    columns = {name: spread(cells) for name, cells in dataset.columns.items()}
-    return replace(dataset, splits=splits, columns=columns, row_names=spread(dataset.row_names))
 
 
 def _with_input_options(source: Source, options: Options) -> Source:

@@ -39,7 +39,7 @@ def read_source(path: Path | None, options: Options) -> Source:
         files, read = [], [path]
         with suppress(OSError):
             files = search.data_files(Folder.scan(path.parent))
-        source = _from_sheet(search.open_file(path, options), path.parent, options)
+        source = from_sheet(search.open_file(path, options), path.parent, options)
     table = source.table
     is_read = {*read, *(file for file in files if _is_array(file) and "file" in source.used)}
     unused = search.related_files(path, (file for file in files if file not in is_read))
@@ -78,7 +78,7 @@ def _from_folder(path: Path, files: Sequence[Path], options: Options) -> tuple[S
         if sheet := search.open_folder(path, files, options):
             if sheet.of_arrays and pictured:
                 raise InputError(f"Both {sheet.path} and {pictured[0].path} could be the data.")
-            return _from_sheet(sheet, path, options), [each.path for each in sheet.files or [sheet]]
+            return from_sheet(sheet, path, options), [each.path for each in sheet.files or [sheet]]
     except InputError as error:
         raise InputError(f"{error} {_OR_FOLDERS}" if pictured else str(error)) from error
     try:
@@ -98,7 +98,7 @@ def _from_class_folders(root: Folder, options: Options) -> Source:
     return Source(table, images, images.names)
 
 
-def _from_sheet(sheet: Sheet, within: Path, options: Options) -> Source:
+def from_sheet(sheet: Sheet, within: Path, options: Options) -> Source:
     """``within`` is the folder in which to look for images that are not where the table says."""
     check_rows(sheet.path, len(sheet.places()))
     titles = listed([Path(os.path.relpath(each.path, within)).as_posix() for each in sheet.files])

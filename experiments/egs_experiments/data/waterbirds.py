@@ -7,7 +7,7 @@ import numpy as np
 
 from egs.io import InputError
 from egs.io.arrays import Codes
-from egs.io.usage import Usage, listed
+from egs.io.usage import listed
 from egs_experiments.data.dataset import SPLITS, DataOptions, Dataset, SplitName
 from egs_experiments.data.groups import compare_with_official
 from egs_experiments.data.image_paths import image_files
@@ -71,7 +71,7 @@ def read(path: Path | None, options: Options) -> Dataset:
         labels[np.isin(np.concatenate(list(map(_species, tables))), MISLABELLED_SPECIES)] = 0
     splits = divide(images, labels, places, assigned)
     used = {"table": listed([table.path.name for table in tables]), **tables[0].headers}
-    usage = Usage(used, {"columns": tables[0].unused} if tables[0].unused else {})
+    usage = tables[0].usage(used)
     dataset = Dataset(
         "waterbirds", CLASSES, splits, (PLACE,), tables[0].notes, str(root.path), usage=usage
     )

@@ -11,6 +11,8 @@ from pyarrow import parquet
 
 from egs.io import InputError
 from egs_experiments import data
+from egs_experiments.data import in_memory
+from egs_experiments.data.table_options import Options
 from egs_tables.features import read_features
 
 RANDOM = np.random.default_rng(0)
@@ -225,6 +227,13 @@ def test_a_column_of_remarks_is_not_taken_for_the_texts(table):
     with pytest.raises(InputError, match="'comment' is empty in 90 of 120 rows"):
         data.load("table", path)
     assert data.load("table", path, {"text_columns": "comment"}).usage.used["text"] == "comment"
+
+
+def test_a_data_frame_is_read_as_its_file_is(table):
+    path = table(review=[f"text {row}" for row in ROWS], participant_id=ROWS // 4, stars=ROWS % 5)
+    read = in_memory.read(pandas.read_csv(path), Options())
+    assert data.fingerprint(read) == data.fingerprint(data.load("table", path))
+    assert sum(len(set(split.rows // 4)) for split in read.splits.values()) == 30
 
 
 def test_names_that_each_have_one_label_stay_in_one_split(table):

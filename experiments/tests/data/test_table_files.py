@@ -81,6 +81,23 @@ def test_one_accent_on_many_lines_is_windows_1252(tmp_path):
     assert data.read("table", tmp_path / "t.csv").classes == ("café", "tea")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "sentence"),
+    [
+        ("cp1252", "Le café était très bon, mais la crème brûlée m’a déçu"),
+        ("cp1250", "Książka była świetna, chociaż zakończenie mnie zawiodło"),
+        ("cp1251", "Фильм оказался намного лучше, чем я ожидал"),
+        ("cp932", "この映画は思っていたよりもずっと面白かったです"),
+        ("gbk", "这部电影比我想象的要好看得多"),
+    ],
+)
+def test_texts_in_a_legacy_encoding_keep_their_letters(tmp_path, encoding, sentence):
+    lines = [f'"{sentence} {row}",{row % 2}' for row in range(20)]
+    (tmp_path / "t.csv").write_bytes("\n".join(["text,label", *lines]).encode(encoding))
+    texts = data.read("table", tmp_path / "t.csv").splits["train"].inputs
+    assert texts.text(0).startswith(sentence)
+
+
 def test_a_guessed_encoding_is_noted_and_can_be_set(own_table):
     text = own_table.read_text("utf-8").replace("é", "e").replace("cat", "кот")
     own_table.write_bytes(text.encode("cp1251"))

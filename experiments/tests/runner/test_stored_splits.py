@@ -123,6 +123,16 @@ def test_a_few_unknown_attributes_cost_only_their_own_rows(run):
     assert (new.test["count"], len(new.test["groups"])) == (57, 4)
 
 
+def test_new_data_may_lack_the_column_that_gave_the_splits(run):
+    frame = pandas.DataFrame(FEATURES).assign(label=LABELS, fold=np.arange(210) % 5)
+    (result,) = run(frame[:150], **{"data.split_column": "fold", "data.test_values": 0})
+    new = frame[150:].drop(columns="fold")
+    with pytest.raises(InputError, match=r'set data\.split_column=""'):
+        egs_experiments.evaluate(result, new)
+    figures = egs_experiments.evaluate(result, new, settings={"data.split_column": ""})
+    assert figures.test["count"] == 60
+
+
 def test_the_runs_severity_drops_no_new_row(run):
     sites = LABELS ^ (np.arange(210) % 4 == 0)
     (result,) = run(rows(slice(150), attributes=sites[:150]), **{"data.severity": 10})
