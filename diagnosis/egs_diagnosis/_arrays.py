@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from egs.io import InputError
 from egs.io.arrays import as_array, as_numbers, check_column, require_rows
+from egs_tables.leakage import copied_rows
 
 Codes: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -51,11 +52,11 @@ def check_labels(
     return codes, tuple(map(str, distinct.tolist()))
 
 
-def check_subjects(values: Any | None, rows: int) -> Codes:
-    """Each row's subject as a number from 0. Without subjects, each row is its own."""
+def check_subjects(values: Any | None, features: NDArray[Any]) -> Codes:
+    """Each row's subject as a number from 0. Without subjects, a row and its copies are one."""
     if values is None:
-        return np.arange(rows)
-    return np.unique(check_column("subjects", values, rows), return_inverse=True)[1]
+        return copied_rows(features)
+    return np.unique(check_column("subjects", values, len(features)), return_inverse=True)[1]
 
 
 def check_probabilities(values: Any, rows: int) -> Reals:

@@ -1,6 +1,5 @@
 """The rows under diagnosis, and their division into a searching and a confirming half."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,7 +14,6 @@ from egs_diagnosis._arrays import Codes, Mask, Reals
 
 FEWEST_ROWS = 40
 FEWEST_SUBJECTS = 8
-_MOST_COPIES = 10  # Where rows repeat more often than this on average, the features are discrete.
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,7 @@ class Rows:
             )
         predictions = table.argmax(1)
         codes, names = _arrays.check_labels(labels, count, classes, table.shape[1], predictions)
-        if subjects is None:
-            subject_codes = _copies_together(matrix)
-        else:
-            subject_codes = _arrays.check_subjects(subjects, count)
+        subject_codes = _arrays.check_subjects(subjects, matrix)
         if (found := subject_codes.max() + 1) < FEWEST_SUBJECTS:
             raise InputError(
                 f"Too few subjects: a diagnosis needs at least {FEWEST_SUBJECTS}, half to search "
@@ -78,11 +73,3 @@ class Rows:
         confirming = np.empty(len(sizes), dtype=bool)
         confirming[np.lexsort(keys)] = np.column_stack([coins, ~coins]).ravel()[: len(sizes)]
         return confirming[self.subjects]
-
-
-def _copies_together(features: NDArray[Any]) -> Codes:
-    """A subject for each distinct row. A row's copy would otherwise confirm whatever it began."""
-    seen: dict[bytes, int] = {}
-    codes = [seen.setdefault(hashlib.sha256(row.tobytes()).digest(), len(seen)) for row in features]
-    are_discrete = len(seen) < max(FEWEST_ROWS, len(codes) / _MOST_COPIES)
-    return np.arange(len(codes)) if are_discrete else np.array(codes)

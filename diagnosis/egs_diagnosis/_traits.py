@@ -14,6 +14,7 @@ from egs_diagnosis._arrays import Codes, Mask
 from egs_diagnosis._findings import Trait
 from egs_diagnosis._statistics import Flags
 from egs_diagnosis._wording import WORD
+from egs_tables.columns import is_unknown
 
 _LEVEL = 0.05
 _MOST_TRAITS = 5
@@ -22,7 +23,6 @@ _COLUMN_GAP = 0.15  # between a value's share of the slice and of the rest
 _WORD_GAP = 0.03
 _WORD_RATIO = 1.5
 _MOST_CATEGORIES = 12  # A column of more numbers than this is a measurement.
-_MISSING = ("", "nan", "None", "<NA>", "NaT")
 
 
 class Describer:
@@ -46,7 +46,7 @@ class Describer:
         found = []
         for name, column in self._columns.items():
             values = column[self._numbers[own]]
-            known = np.isfinite(values) if values.dtype.kind == "f" else ~np.isin(values, _MISSING)
+            known = np.isfinite(values) if values.dtype.kind == "f" else values != ""
             values, members = values[known], inside[known]
             if members.all() or not members.any():
                 continue
@@ -94,9 +94,11 @@ def _column(name: str, values: Any, rows: int) -> NDArray[Any]:
             f"The column {name!r} must have one value for each of the {rows:,} rows, but has "
             f"shape {array.shape}."
         )
-    text = np.array([str(value).strip() for value in array.tolist()])
+    cells = ["" if value is None else str(value).strip() for value in array.tolist()]
+    unknown = {"NaT", *filter(is_unknown, set(cells))}
+    text = np.array(["" if cell in unknown else cell for cell in cells])
     try:
-        numbers = np.where(np.isin(text, _MISSING), "nan", text).astype(np.float64)
+        numbers = np.where(text == "", "nan", text).astype(np.float64)
     except ValueError:
         return text
     return numbers if len(np.unique(numbers)) > _MOST_CATEGORIES else text

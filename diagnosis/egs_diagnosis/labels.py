@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 from egs.io import InputError
 from egs_diagnosis._arrays import Codes, Mask
+from egs_tables.columns import is_unknown
 
 MARKS = (-1, -100)
 _PLAIN_GAIN = 0.25  # in the accuracy of the classes that another order moves
@@ -40,6 +41,10 @@ def labelled(
     labels: NDArray[Any], classes: Sequence[Any] | None = None, outputs: int | None = None
 ) -> Mask:
     """The other rows, of which there must be some."""
+    words = set(labels.tolist()) if labels.dtype.kind == "U" else set()
+    if gaps := sorted(filter(is_unknown, words.difference(() if classes is None else classes))):
+        cure = "Drop those rows or, if it is a class, name it among the classes."
+        raise InputError(f"The label {gaps[0]!r} reads as unknown. {cure}")
     kept = ~unlabelled(labels, classes, outputs)
     if not kept.any():
         raise InputError("Every label is -1 or -100, which means unlabelled. Give labelled rows.")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from egs.io import InputError
-from egs.io.arrays import check_column, check_features
+from egs.io.arrays import as_rows, check_column, check_features
 from egs_diagnosis._arrays import Codes, Reals, check_labels, check_subjects, class_positions
 from egs_diagnosis._repair.answers import Ask, check_answers
 from egs_diagnosis._repair.fit import Fit, listed
@@ -137,7 +137,8 @@ def repair(  # type: ignore[misc]
             has seen, and so seldom wins.
         head: As for :func:`embed`, if the model has several.
         classes: The names of the outputs, in order.
-        subjects: ``(N,)``. Rows of one subject stay together in cross-validation.
+        subjects: ``(N,)``. Rows of one subject stay together in cross-validation, and by default
+            the copies of a row do.
         confirm: Slices from ``diagnose``, or masks over these rows, that a shortcut fails.
         reject: Slices that are merely hard or mislabelled, and are to be left alone.
         attributes: Answers that you already have: a dict from row to answer, a column ``(N,)``
@@ -262,7 +263,7 @@ def _mend(
         chances[given, values] = 1
         true = Grouping.within("the worst group", labels, classes, chances, kinds.tolist())
         groupings = [true, *groupings]
-    subjects = check_subjects(judged.subjects, len(judged.labels))[rows]
+    subjects = check_subjects(judged.subjects, as_rows("features", judged.features))[rows]
     # A rough attribute can misjudge a sound model. One that has memorised always gives a rough one.
     is_taught = fit.plan.is_taught and (is_memorised or not fit.plan.needs_answers)
     referee = Referee(judged.predictions[rows] == labels, subjects, groupings, is_taught)

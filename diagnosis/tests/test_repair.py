@@ -179,6 +179,8 @@ def test_copies_of_a_subject_do_not_flatter_the_accuracy():
     random = np.random.default_rng(0)
     subjects = np.repeat(np.arange(60), 5)
     features, labels = random.normal(size=(60, 80))[subjects], subjects % 2
+    assert repair(features, labels).accuracy.plain < 0.7
+    features += 0.01 * random.normal(size=features.shape)
     assert repair(features, labels).accuracy.plain > 0.95
     assert repair(features, labels, subjects=subjects).accuracy.plain < 0.7
 
@@ -213,3 +215,14 @@ def test_a_fit_is_the_optimum_of_its_stated_loss():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(InputError, match=message):
         repair(**{"features": TRAIN[0], "labels": TRAIN[1], **changes})
+
+
+@pytest.mark.parametrize("gap", [-100, "NA", "?", "null"])
+def test_unknown_values_are_written_as_in_a_table(gap):
+    features, labels, attributes = draw(0.9, 300)
+    given = [[*attributes[:60].tolist(), *[each] * 240] for each in (-1, gap)]
+    usual, other = (repair(features, labels, attributes=each) for each in given)
+    assert np.array_equal(usual.weight, other.weight)
+    if isinstance(gap, str):
+        with pytest.raises(InputError, match="reads as unknown"):
+            repair(features, [gap, *map(str, labels[1:])])

@@ -44,8 +44,8 @@ class FeatureFile:
     """``labels`` and ``predictions`` index ``classes``, as the columns of the other outputs do.
 
     ``attributes`` is ``(N, A)``, and indexes ``attribute_values``. An unknown attribute or
-    prediction is -1, and an absent output is NaN. ``units`` has one code for all rows that share a
-    subject or anything like one, or are copies. ``rows`` are their places in the file.
+    prediction is -1, and an absent output is NaN. ``subjects`` has one code for all rows that share
+    a subject or anything like one, or are copies. ``rows`` are their places in the file.
     ``notes`` are warnings to show the user.
     ``columns`` holds, as text, the unused arrays that have a value for each row.
     """
@@ -58,7 +58,7 @@ class FeatureFile:
     attribute_values: tuple[tuple[str, ...], ...] = ()
     split: NDArray[np.str_] | None = None
     subjects: Codes | None = None
-    units: Codes = field(default_factory=lambda: np.empty(0, np.int64))
+
     rows: Codes = field(default_factory=lambda: np.empty(0, np.int64))
     names: NDArray[np.str_] | None = None
     probabilities: NDArray[np.float64] | None = None
@@ -93,8 +93,9 @@ def read_features(
     exact_cure: str = "give it another name in the file",
     max_bytes: int = array_files.MAX_BYTES,
 ) -> FeatureFile:
-    """Read a file, or a folder of arrays. A model's outputs are opened only with ``outputs``.
+    """Read a file, or a folder of arrays.
 
+    With ``outputs``, a model's outputs are opened, and held-out rows that it may know are dropped.
     Without those, and without ``test_rows``, test rows are dropped before they are looked at.
     ``exact_cure`` tells the user how to turn on ``exact_values``, if the caller offers that.
     """
@@ -108,11 +109,10 @@ def read_features(
     source = replace(source, table=table, used={**source.used, **stored})
     coded = coding.code(source, choices, test_rows=test_rows)
     file = _as_file(coded, "arrays" if sheet.of_arrays else "columns")
-    if not stored:
-        return file
     try:
         arrays = {role: np.asarray(sheet.columns[name].load()) for role, name in stored.items()}
-        return _with_outputs(file, arrays, source)
+        file = _with_outputs(file, arrays, source) if stored else file
+        return _truly_held_out(file, coded) if outputs else file
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -162,9 +162,7 @@ def _as_file(coded: coding.Coded, kind: str) -> FeatureFile:
     for name, values in zip(names, attributes.values(), strict=False):
         if not source.attributes and (count := (values.codes < 0).sum()):
             notes.append(f"{name!r} is unknown in {count:,} rows, which are in none of its groups.")
-    if coded.crossing:  # The splits are a fact about a model that is already trained.
-        notes.append(f"{coded.crossing} That flatters any model that was trained on these splits.")
-    subjects = leakage.unknown_apart(coded.subjects.codes) if coded.subjects else None
+    units = leakage.joined([coded.units, leakage.copied_rows(source.inputs)])
     columns = [each.codes for each in attributes.values()]
     return FeatureFile(
         source.inputs,
@@ -174,14 +172,31 @@ def _as_file(coded: coding.Coded, kind: str) -> FeatureFile:
         tuple(names),
         tuple(each.names for each in attributes.values()),
         np.array(SPLITS)[coded.given] if "split" in table.columns else None,
-        subjects,
-        leakage.joined([coded.units, leakage.copied_rows(source.inputs)]),
+        units if len(np.unique(units)) < len(units) else None,
         table.rows,
         np.array(source.paths) if source.paths else None,
         usage=Usage(coded.used, {kind: table.unused} if table.unused else {}),
         notes=tuple(notes),
         columns={name: np.array(list(cells), object) for name, cells in table.spare.items()},
     )
+
+
+def _truly_held_out(file: FeatureFile, coded: coding.Coded) -> FeatureFile:
+    """Without the rows that have a copy or a subject in an earlier split."""
+    if file.subjects is None:
+        return file
+    earliest = np.full(len(file), len(SPLITS))
+    np.minimum.at(earliest, file.subjects, coded.given)
+    if (is_kept := coded.given == earliest[file.subjects]).all():
+        return file
+    note = (
+        f"{np.count_nonzero(~is_kept):,} validation and test rows share a subject with an earlier "
+        "split, or are copies of its rows"
+    )
+    if (coded.given[is_kept] == coded.given.min()).all():
+        cure = "Make splits that keep them together, or remove any array that names no subjects."
+        raise InputError(f"all {note}, so none is held out. {cure} {coded.crossing or ''}")
+    return replace(file.take(is_kept), notes=(*file.notes, f"{note}, and are left out."))
 
 
 def _with_outputs(

@@ -8,6 +8,7 @@ import numpy as np
 from egs.io import InputError
 from egs.io.arrays import as_array
 from egs_diagnosis._arrays import Codes, Mask, Reals
+from egs_tables.columns import MARKERS, is_unknown
 
 Answer: TypeAlias = dict[str, str | None]  # by the attribute's name; None is "cannot tell"
 Answers: TypeAlias = dict[int, Answer]
@@ -115,4 +116,4 @@ def _value(item: Any) -> str | None:
             f"An answer must be one value, or for several attributes a dict by name, not {item!r}."
         )
     text = str(int(item) if isinstance(item, float) and item.is_integer() else item).strip()
-    return None if item is None or text in ("", "-1", "nan", "<NA>") else text
+    return None if item is None or is_unknown(text) or text in MARKERS else text

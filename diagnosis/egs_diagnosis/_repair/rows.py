@@ -54,7 +54,7 @@ class Rows:
         self._present, self.labels = np.unique(positions[kept], return_inverse=True)
         self.names = [self.classes[position] for position in self._present]
         self.absent = [self.classes[k] for k in np.setdiff1d(range(len(self.classes)), positions)]
-        self.owners = np.unique(check_subjects(subjects, len(kept))[kept], return_inverse=True)[1]
+        self.owners = np.unique(check_subjects(subjects, matrix)[kept], return_inverse=True)[1]
         _require_size(self.labels, self.owners)
 
         count = max(_COMPONENTS, min(len(self.names), 512))
@@ -123,7 +123,8 @@ def check_repairable(labels: Any, subjects: Any | None = None) -> None:
     kept = labelled(column := check_column("labels", labels))
     positions, _ = check_labels(column[kept], int(kept.sum()))
     _, codes = np.unique(positions, return_inverse=True)
-    _require_size(codes, check_subjects(subjects, len(kept))[kept])
+    rows = np.arange(len(kept))[:, None]  # The features are not known yet.
+    _require_size(codes, check_subjects(subjects, rows)[kept])
 
 
 def _require_size(codes: Codes, owners: Codes) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from egs.io import InputError, files
+from egs_tables.columns import MARKERS, is_unknown
 
 _KIND = "answers"
 _MOST_ATTRIBUTES, _MOST_VALUES = 4, 9  # Each value has a digit for its key.
@@ -77,7 +78,7 @@ def add_choices(known: dict[str, list[str]], described: Iterable[str]) -> dict[s
             )
         if max(map(len, [name, *values])) > _LONGEST_NAME:
             raise InputError(f"Keep names and values to {_LONGEST_NAME} characters.")
-        if blanks := {"-1", "nan", "<NA>"}.intersection(values):
+        if blanks := [value for value in values if is_unknown(value) or value in MARKERS]:
             raise InputError(f"The value {min(blanks)} would be read as unknown. Choose another.")
         choices[name] = values
     if (

@@ -128,7 +128,15 @@ def test_other_names_are_used_or_named(read):
 
 def test_what_is_doubtful_is_named(read):
     assert read(attr=A[:5], atributes=A).usage.unused == {"arrays": ("attr", "atributes")}
-    assert "is in the val split, and also" in read(subjects=A, split=SPLIT).notes[0]
+
+
+def test_rows_that_are_related_to_an_earlier_split_are_not_held_out(read):
+    subjects = [0, 1, 2, 3, 4, 5, 0, 7, 7, 9, 10, 11]
+    file = read({"outputs": True}, features=X[[*range(11), 2]], subjects=subjects, split=SPLIT)
+    assert file.rows.tolist() == [0, 1, 2, 3, 4, 5, 7, 9, 10]
+    assert "3 validation and test rows" in file.notes[0]
+    with pytest.raises(InputError, match="none is held out"):
+        read({"outputs": True}, subjects=A, split=SPLIT)
 
 
 def test_the_columns_of_outputs_follow_their_classes(read):

@@ -24,7 +24,7 @@ def read_features(path: str | os.PathLike[str], *, exact_values: bool = False) -
         file.attributes if file.attribute_names else None,
         split=file.split,
         unknown=-1,
-        subjects=None if len(set(file.units)) == len(file) else file.units,
+        subjects=file.subjects,
     )
     attributes = zip(file.attribute_values, data.value_names, strict=True)
     return replace(

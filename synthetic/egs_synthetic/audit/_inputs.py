@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from egs.io.arrays import as_array, as_column, as_matrix, check_column, check_features
 from egs_synthetic._groups import MAX_VALUES, Codes
+from egs_tables.columns import is_unknown
 
 MAX_CLASSES = 1000
 MAX_ATTRIBUTES = 16
@@ -86,7 +87,8 @@ def _known(column: NDArray[Any], unknown: int | str | None) -> NDArray[np.bool_]
         column = check_column("attributes", column)
     missing = column != column
     if column.dtype.kind in "UOT":
-        missing |= np.isin(column.astype(object), ["", "nan", "NaN"])
+        cells = column.astype(object).astype(str)
+        missing |= np.isin(cells, list(filter(is_unknown, set(cells.tolist()))))
     return np.asarray((column != unknown) & ~missing)
 
 
