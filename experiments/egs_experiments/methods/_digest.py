@@ -15,26 +15,31 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from egs_experiments.methods import _imports
+
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, PurePath, range)
 
 
-def digest(method: type, modules: Set[str] = frozenset()) -> str:
+def digest(method: type, *, with_imports: bool = False) -> str:
     """The same in every session that defines the class alike, on whichever line or in any cell.
 
-    What the class takes from these other ``modules`` counts as its own.
+    ``with_imports``, what the class takes from the user's other modules counts as its own.
     """
     ours = ("egs_experiments.", "builtins")
     homes = {each.__module__ for each in method.__mro__ if not each.__module__.startswith(ours)}
-    return hashlib.sha256(
-        "\n".join(_Walk(homes | modules, modules).parts(method)).encode()
-    ).hexdigest()
+    walk = _Walk(homes, _imports.loaded() if with_imports else set())
+    parts = list(walk.parts(method))
+    if with_imports:
+        parts += [repr(code) for name in walk.imported for code in _imports.sources_of(name)]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 class _Walk:
     """Follows what was defined in the modules ``homes``. Anything else counts by its name."""
 
     def __init__(self, homes: Set[str], opened: Set[str]) -> None:
-        self._homes, self._opened, self._seen = homes, opened, dict[int, Any]()
+        self._homes, self._opened, self._seen = homes | opened, opened, dict[int, Any]()
+        self.imported: list[str] = []  # within functions
 
     def parts(self, thing: Any) -> Iterator[str]:
         if isinstance(thing, _PLAIN):
@@ -58,6 +63,8 @@ class _Walk:
         if isinstance(thing, list):
             return tuple(thing)
         if isinstance(thing, CodeType):
+            steps = dis.get_instructions(thing)
+            self.imported += [step.argval for step in steps if step.opname == "IMPORT_NAME"]
             return thing.co_code, thing.co_names, thing.co_consts
         if isinstance(thing, partial):
             return thing.func, thing.args, thing.keywords

@@ -1,12 +1,14 @@
 """The user's own modules that a method imports, whose code is the method's too."""
 
 import ast
+import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
+from types import ModuleType
 
 from egs.io.code import read_source
 
@@ -17,29 +19,44 @@ _OURS = {
 }
 
 
-def of_file(path: Path) -> dict[str, Path]:
-    """By name, those that the file imports, also within functions or through each other."""
-    found: dict[str, Path] = {}
-    waiting = [("", path)]
+def of_file(path: Path, run: ModuleType | None = None) -> dict[str, Path]:
+    """By name, those that the file imports, also within functions or through each other.
+
+    Once it has ``run``, they include any that it came to hold in another way.
+    """
+    held = filter(None, map(inspect.getmodule, vars(run).values())) if run else ()
+    found = {each.__name__: file for each in held if (file := _file_of(each)) and file != path}
+    waiting = [("", path), *((_package(name, file), file) for name, file in found.items())]
     while waiting:
         package, file = waiting.pop()
         for name in _imported_names(file, package):
             for module, source in _sources(name, [str(path.parent), *sys.path]):
                 if module not in found and source != path:
                     found[module] = source
-                    is_package = source.name == "__init__.py"
-                    waiting.append((module if is_package else module.rpartition(".")[0], source))
+                    waiting.append((_package(module, source), source))
     return found
 
 
 def loaded() -> set[str]:
     """The names of all that this process has imported."""
-    files = {
-        name: vars(each).get("__file__")
-        for name, each in [*sys.modules.items()]
-        if hasattr(each, "__dict__")
-    }
-    return {name for name, file in files.items() if isinstance(file, str) and _is_users(name, file)}
+    return {name for name, each in [*sys.modules.items()] if _file_of(each)}
+
+
+def sources_of(name: str) -> list[bytes]:
+    """The code of those that importing ``name`` would run."""
+    own = [source for _, source in _sources(name, sys.path)]
+    return [read_source(file) for each in own for file in (each, *of_file(each).values())]
+
+
+def _file_of(module: ModuleType | None) -> Path | None:
+    members = getattr(module, "__dict__", {})
+    name, file = str(members.get("__name__")), str(members.get("__file__"))
+    is_source = file.endswith(".py") and _is_users(name, file) and Path(file).is_file()
+    return Path(file).resolve() if is_source else None
+
+
+def _package(module: str, source: Path) -> str:
+    return module if source.name == "__init__.py" else module.rpartition(".")[0]
 
 
 def _imported_names(file: Path, package: str) -> Iterator[str]:

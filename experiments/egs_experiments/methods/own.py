@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
@@ -30,6 +29,7 @@ class Digests(NamedTuple):
 
 _NO_FILE = Path("<python>")
 _lent: dict[str, tuple[type[Method], Digests]] = {}
+_ran: dict[Path, tuple[ModuleType, Digests]] = {}
 # For each class, its digest when its last runs ended, and the digest under which they ran.
 _left_as: WeakKeyDictionary[type[Method], dict[Digests, Digests]] = WeakKeyDictionary()
 
@@ -55,11 +55,7 @@ class OwnMethod:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", self.class_name).lower().strip("-")
 
     def digests(self) -> Digests:
-        if self.path == _NO_FILE:
-            return self._borrow()[1]
-        imported = sorted(map(_of_file, set(_imports.of_file(self.path).values())))
-        together = hashlib.sha256("".join(imported).encode()).hexdigest()
-        return Digests(_of_file(self.path), together if imported else None)
+        return self._borrow()[1] if self.path == _NO_FILE else _run(self.path)[1]
 
     def load(self) -> type[Method]:
         method = self._borrow()[0] if self.path == _NO_FILE else self._from_file()
@@ -79,7 +75,7 @@ class OwnMethod:
         return _lent[self.class_name]
 
     def _from_file(self) -> type[Method]:
-        members = vars(_run_once(self.path, self.digests()))
+        members = vars(_run(self.path)[0])
         own = {
             name: each
             for name, each in members.items()
@@ -115,15 +111,27 @@ def _of_file(path: Path) -> str:
 
 
 def _of_class(method: type[Method]) -> Digests:
-    own, whole = _digest.digest(method), _digest.digest(method, _imports.loaded())
+    own, whole = _digest.digest(method), _digest.digest(method, with_imports=True)
     return Digests(own, None if whole == own else whole)
 
 
-@cache
-def _run_once(path: Path, digests: Digests) -> ModuleType:
-    """Its modules are imported afresh too, since they may have been edited since they last were."""
-    for name, source in _imports.of_file(path).items():
-        sys.modules.pop(name, None)
-        with suppress(OSError):  # Python would trust it after an edit within the same second.
-            Path(cache_from_source(str(source))).unlink()
-    return code.run_file(path)
+def _of_module(path: Path, module: ModuleType) -> Digests:
+    imported = sorted(map(_of_file, set(_imports.of_file(path, module).values())))
+    together = hashlib.sha256("".join(imported).encode()).hexdigest()
+    return Digests(_of_file(path), together if imported else None)
+
+
+def _run(path: Path) -> tuple[ModuleType, Digests]:
+    """The file is run again, with its modules imported afresh, once any of them is edited.
+
+    It must have run before they are sought, since it may add to ``sys.path``.
+    """
+    module, digests = _ran.get(path, (None, None))
+    if module is None or digests != _of_module(path, module):
+        for name, source in _imports.of_file(path, module).items():
+            sys.modules.pop(name, None)
+            with suppress(OSError):  # Python would trust it after an edit within the same second.
+                Path(cache_from_source(str(source))).unlink()
+        module = code.run_file(path)
+        _ran[path] = module, _of_module(path, module)
+    return _ran[path]

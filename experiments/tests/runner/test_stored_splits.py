@@ -298,6 +298,34 @@ def test_an_edit_to_an_imported_module_is_noticed(run, tmp_path, monkeypatch, as
 
 
 @pytest.mark.parametrize(
+    ("above", "within"),
+    [
+        ("import sys; sys.path.insert(0, LIBRARY); import my_factor", "pass"),
+        ("import importlib; my_factor = importlib.import_module('my_' + 'factor')", "pass"),
+        ("", "import my_factor"),
+    ],
+)
+def test_a_module_is_noticed_however_it_is_imported(run, tmp_path, monkeypatch, above, within):
+    (library := tmp_path / "lib").mkdir()
+    monkeypatch.setattr(sys, "path", [*sys.path, *[str(library)] * ("LIBRARY" not in above)])
+    (tmp_path / "mine.py").write_text(
+        f"LIBRARY = {str(library)!r}\n{above}\nfrom egs_experiments.methods import Method\n"
+        f"class Mine(Method):\n    def loss(self, context, batch):\n        {within}\n"
+        "        return my_factor.FACTOR * super().loss(context, batch)\n"
+    )
+    method = f"{tmp_path}/mine.py:Mine"
+    if not above:
+        exec((tmp_path / "mine.py").read_text(), cell := {"__name__": "__main__"})
+        method = cell["Mine"]
+    (library / "my_factor.py").write_text("FACTOR = 1\n")
+    assert run(rows(slice(200)), methods=method) == run(rows(slice(200)), methods=method)
+    (library / "my_factor.py").write_text("FACTOR = 2.0\n")
+    with pytest.raises(InputError, match="imports_hash was"):
+        run(rows(slice(200)), methods=method)
+    del sys.modules["my_factor"]
+
+
+@pytest.mark.parametrize(
     ("size", "attributes", "rule"),
     [
         (40, False, "class-average"),
