@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from egs.io.outputs import Output
 from egs_cli._options import RuleOption, RunArgument
 from egs_cli._output import JsonFlag, console, print_json, writing
 
@@ -19,12 +18,12 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a run's weights, class names and preprocessing, for timm or transformers alone."""
-    from egs_experiments.trained.export import FILES
+    from egs_experiments.shortcuts import repair_folder
     from egs_experiments.trained.export import export as write
     from egs_experiments.trained.run_model import Trained
 
     trained = Trained.load(run, rule)
-    with writing(Output(out, *FILES)) as folder:
+    with writing(repair_folder.output(out, trained.folder, whole_model=True)) as folder:
         loading = write(trained, folder, out)
     if as_json:
         print_json({"folder": str(out), "rule": trained.rule, "classes": list(trained.classes)})

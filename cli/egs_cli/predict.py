@@ -40,6 +40,10 @@ def predict(
     text_columns: Annotated[
         str | None, typer.Option(metavar="A[,B]", help="The table's column, or two for pairs.")
     ] = None,
+    pixel_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="BLACK WHITE", help="For images of over 8 bits, such as 0 4095."),
+    ] = None,
 ) -> None:
     """Write the class probabilities that a run's model gives to each image or text."""
     from egs_experiments.shortcuts import repair_folder
@@ -53,7 +57,9 @@ def predict(
         classes, names, table = repair_folder.predict(run, images or [])
         named = {"row": names}
     else:
-        classes, named, table = _by_model(run, images or [], text or [], text_columns, rule, device)
+        classes, named, table = _by_model(
+            run, images or [], text or [], text_columns, pixel_range, rule, device
+        )
     rows: list[dict[str, Any]] = [
         {key: cells[row] for key, cells in named.items()}
         | {"prediction": classes[best], "probabilities": table[row].tolist()}
@@ -78,6 +84,7 @@ def _by_model(
     inputs: list[Path],
     text: list[str],
     text_columns: str | None,
+    stated_range: tuple[float, float] | None,
     rule: str | None,
     device: str,
 ) -> tuple[tuple[str, ...], dict[str, Sequence[str]], "Tensor"]:
@@ -88,6 +95,8 @@ def _by_model(
     from egs_experiments.trained.predict import find_images, find_rows, find_texts, probabilities
     from egs_experiments.trained.run_model import Trained
 
+    if stated_range and stated_range[0] >= stated_range[1]:
+        raise InputError("In --pixel-range, give the lower value first.")
     if not (inputs or text):
         raise InputError("Give the images or the texts to predict for.")
     trained = open_model(str(run), rule)
@@ -99,10 +108,12 @@ def _by_model(
     found = (
         find_texts(trained, inputs, text, text_columns)
         if trained.reads == "text"
-        else find_images(inputs, pixel_range(trained, str(run)))
+        else find_images(inputs, stated_range or pixel_range(trained, str(run)))
     )
-    if not (isinstance(found, Texts) or found.pixel_range or isinstance(trained, Trained)):
-        require_contrast(found)
+    # A released run has learnt from its images as they were read then, however flat.
+    is_released = isinstance(trained, Trained) and trained.recipe.data.options.get("release")
+    if not (isinstance(found, Texts) or is_released):
+        require_contrast(found, "--pixel-range 0 4095")
     with progress_bar() as progress:
         table = probabilities(trained, found, device, progress)
     named: dict[str, Sequence[str]] = {"image": found.names}

@@ -125,7 +125,7 @@ def _by_name(content: Any) -> dict[str, Any]:
         return dict(zip(("features", "labels", "attributes"), content, strict=False))
     if not isinstance(content, Mapping):
         return {ALONE: content}
-    named = {}
+    named: dict[str, Any] = {}
     for key, value in content.items():
         if isinstance(value, Mapping | tuple) and split_named(str(key)) is not None:
             named |= {f"{key}/{name}": each for name, each in _by_name(value).items()}

@@ -23,6 +23,7 @@ from egs_tables.splits import (
     named_splits,
     speaks_of_splits,
     split_named,
+    words,
 )
 
 _TABLES = (".csv", ".tsv", ".xlsx", *parquet_files.SUFFIXES, *json_files.LINES_SUFFIXES)
@@ -117,15 +118,15 @@ def split_of(file: Path, root: Path) -> str | None:
 
 def related_files(path: Path, files: Iterable[Path]) -> list[Path]:
     """Those of the unused ``files`` whose names speak of the splits of the data in ``path``."""
-    if path.is_dir():
-        return [file for file in files if split_of(file, path) or speaks_of_splits(file.stem)]
-    is_a_split = split_named(path.stem) is not None
-    return [
-        file
-        for file in files
-        if speaks_of_splits(file.stem)
-        or (is_a_split and file.suffix == path.suffix and split_named(file.stem) is not None)
-    ]
+    own = {word for word in words(path.stem) if split_named(word) is None}
+
+    def is_a_split(file: Path) -> bool:
+        """Beside pets_train, pets_test is one, and train_log is not."""
+        name = split_of(file, path if path.is_dir() else path.parent) or ""
+        return is_split_name(" ".join(word for word in words(name) if word not in own))
+
+    may_have_more = path.is_dir() or split_named(path.stem) is not None
+    return [f for f in files if speaks_of_splits(f.stem) or (may_have_more and is_a_split(f))]
 
 
 def is_labelled(file: Path, choices: Choices) -> bool:
@@ -204,10 +205,10 @@ def _own_words(files: Sequence[Path]) -> set[str]:
     return {word for word in shared if not roles.role_of(word) and split_named(word) is None}
 
 
-def _without(stem: str, words: set[str]) -> str:
+def _without(stem: str, own: set[str]) -> str:
     found = _WORD.findall(stem)
-    is_marked = words and words < set(found)
-    return "_".join(word for word in found if word not in words) if is_marked else stem
+    is_marked = own and own < set(found)
+    return "_".join(word for word in found if word not in own) if is_marked else stem
 
 
 def _lone_arrays(files: Iterable[Path], own_words: set[str], max_bytes: int) -> Arrays:

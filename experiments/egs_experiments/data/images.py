@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, Self, TypeAlias, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from egs.io import InputError
 from egs_experiments.data.dataset import Dataset, Images
@@ -38,7 +39,7 @@ CONVERSION_HINTS = {
 _TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it"
 _SHOWN = 50
 _LOOKED_AT = 64
-_LEAST_SPAN = 1 << 14  # 64 of the 256 levels
+_FEWEST_LEVELS = 64
 
 
 class StoredImages(Images):
@@ -109,23 +110,23 @@ def is_image_name(name: str) -> bool:
     return not name.startswith(".") and name.lower().endswith((*SUFFIXES, *CONVERSION_HINTS))
 
 
-def require_contrast(images: StoredImages) -> None:
-    """Refuse deep images that use so little of their range that 8 bits would hold almost nothing.
+def require_contrast(images: StoredImages, setting: str = "data.pixel_range=[0,4095]") -> None:
+    """Refuse deep images of which most would keep few of the 256 levels, or with a range only one.
 
     Stretching each by itself would erase the differences in brightness between them.
     """
-    lows, highs = list[int](), list[int]()
-    for source in images.sources[:: len(images) // _LOOKED_AT + 1]:
-        with suppress(Exception), _stream(source) as stream:  # Bad files are listed elsewhere.
-            if (image := Image.open(stream)).mode.startswith("I") and image.format != "EPS":
-                pixels = np.asarray(_upright(stream, draft=False))
-                lows, highs = [*lows, int(pixels.min())], [*highs, int(pixels.max())]
-    if lows and 0 < max(highs) - min(lows) < _LEAST_SPAN:
-        low, high = min(lows), max(highs)
+    spans = []
+    for row in np.random.default_rng(0).permutation(len(images))[:_LOOKED_AT].tolist():
+        with suppress(Exception), _stream(images.sources[row]) as stream:
+            if _is_deep(image := Image.open(stream)) or _is_deep_colour(image):
+                spans.append(
+                    np.ptp(np.asarray(images.open(row)))
+                )  # Bad files are listed elsewhere.
+    if spans and (levels := np.median(spans) + 1) < (2 if images.pixel_range else _FEWEST_LEVELS):
         raise InputError(
-            f"These 16-bit images seem to hold only values from {low:,} to {high:,}, as 12-bit "
-            "scans do, so scaling them from 0–65,535 would leave little contrast. Say which values "
-            f"are black and white, as in --set data.pixel_range=[{low},{high}], or rescale them."
+            f"Most of these images would keep only {levels:.0f} of 256 levels, as 12-bit scans in "
+            f"16-bit files do. Say which values are black and white, as with {setting}, or "
+            "rescale them."
         )
 
 
@@ -197,6 +198,8 @@ def _decode(
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}.") from error
     with stream:
         try:
+            if pixel_range and [*pixel_range] != [0, 65535] and _is_deep_colour(Image.open(stream)):
+                raise InputError("pixel_range cannot scale 16-bit colour; save it as grey")
             return _to_rgb(_upright(stream, draft), pixel_range)
         except UnidentifiedImageError as error:
             raise InputError(f"{name}: {_explain_format(stream, name)}.") from error
@@ -223,6 +226,11 @@ def _upright(stream: BinaryIO, draft: bool) -> Image.Image:
 
 def _is_deep(image: Image.Image) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
+
+
+def _is_deep_colour(unloaded: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the upper 8 bits of such an image."""
+    return not _is_deep(unloaded) and re.search(r"[AB];16[BLN]", str(unloaded.tile)) is not None
 
 
 def _to_rgb(image: Image.Image, pixel_range: Range | None) -> Image.Image:

@@ -20,6 +20,7 @@ from egs_experiments.data.table_texts import are_numbers
 from egs_experiments.data.texts import Texts
 
 _CHANNELS = (1, 3, 4)
+_TWELVE_BITS = 16  # of the 256 levels, once a 12-bit scan is divided by 65,535
 _READ_TWICE = _LOOKED_AT = 16
 
 
@@ -98,12 +99,16 @@ class LiveImages(Images):
 
     @classmethod
     def of(cls, parts: Sequence[Any]) -> "LiveImages":
-        rows = []
+        rows, brightest = [], 0
         for part in parts:
             for index in range(len(part)):
-                rows.append((part, index, _digest(_image(part[index]))))
+                image = _image(part[index])
+                rows.append((part, index, _digest(image)))
+                brightest = max(brightest, np.asarray(image).max())
                 if index < _READ_TWICE:
                     cls(rows).open(-1)
+        if 0 < brightest <= _TWELVE_BITS and as_array("An image", parts[0][0]).dtype.kind == "f":
+            raise InputError("Every image is nearly black. Scale them so that white is 1.")
         return cls(rows)
 
     @classmethod

@@ -96,9 +96,10 @@ def _with_input_options(source: Source, options: Options) -> Source:
                 f"data.pixel_range is for image files, and {source.table.path} has none."
             )
         return source
-    if options.guards and not options.pixel_range:
+    images = StoredImages(images.names, images.sources, options.pixel_range)
+    if options.guards:
         require_contrast(images)
-    return replace(source, inputs=StoredImages(images.names, images.sources, options.pixel_range))
+    return replace(source, inputs=images)
 
 
 def _subjects(coded: Coded) -> "np.ndarray | None":

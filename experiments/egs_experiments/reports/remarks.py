@@ -82,7 +82,8 @@ def notes(report: Report, comparison: Comparison) -> Iterator[str]:
         yield "Each method's trial was chosen by its mean validation score under its rule." + (
             " The methods had different numbers of trials." if len(budgets) > 1 else ""
         )
-    yield from map(without_folders, comparison.finished[0].result.data.notes)
+    notes = (note for run in comparison.finished for note in run.result.data.notes)
+    yield from dict.fromkeys(map(without_folders, notes))
     metrics = [column.metric for column in report.columns(comparison)]
     found = [
         each for row in rows for m in metrics if (each := report.published(comparison, row, m))

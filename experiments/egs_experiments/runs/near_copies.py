@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.spatial import KDTree
 
 from egs.io.arrays import Codes
 from egs_experiments.data.dataset import Examples, Images
 from egs_experiments.data.texts import Texts
+from egs_tables.leakage import numbered
 
 _WIDTH = 32
 # A row's nearness is its distance to the nearest other, as a share of that to the next. By chance
@@ -25,13 +25,13 @@ def outlines(inputs: Examples | NDArray[Any], rows: Codes) -> NDArray[np.float64
     """
     numbers: Any
     if isinstance(inputs, Images):
-        grey = (inputs.open(row).convert("F") for row in rows)
-        numbers = np.array([np.ravel(each.resize((5, 5), Image.Resampling.BOX)) for each in grey])
+        grey = (inputs.open(row).convert("F").resize((5, 5), Image.Resampling.BOX) for row in rows)
+        numbers = np.array([np.asarray(each).ravel() for each in grey])
     elif isinstance(inputs, Texts):
         letters = ([ord(each) % _WIDTH for each in inputs.text(row).casefold()] for row in rows)
         numbers = np.array([np.bincount(each, minlength=_WIDTH) for each in letters])
     else:
-        flat = np.reshape(inputs, (len(inputs), -1))
+        flat = np.asarray(inputs).reshape(len(inputs), -1)
         blocks = np.array_split(flat, min(_WIDTH, flat.shape[1]), axis=1)
         numbers = np.column_stack([block.sum(axis=1, dtype=np.float64) for block in blocks])
     views = np.stack([numbers, (numbers - numbers.mean(0)) / (numbers.std(0) + _TINY)])
@@ -49,9 +49,13 @@ def nearest(stored: NDArray[Any], others: NDArray[Any]) -> tuple[Codes, NDArray[
 
 
 def _nearest(stored: NDArray[Any], others: NDArray[Any]) -> tuple[Codes, NDArray[np.float64]]:
-    distinct, firsts = np.unique(others, axis=0, return_index=True)
-    if len(distinct) < 2 or stored.shape[1] != others.shape[1]:
+    from sklearn.neighbors import NearestNeighbors  # It is slow to load.
+
+    _, firsts = np.unique(numbered(map(bytes, others)), return_index=True)
+    if min(len(firsts), len(stored)) < 2 or stored.shape[1] != others.shape[1]:
         return np.zeros(len(stored), np.int64), np.ones(len(stored))
-    distances, found = KDTree(distinct).query(stored, k=2)
-    to_next = np.minimum(distances[:, 1], KDTree(stored).query(stored, k=2)[0][:, 1])
+    stored, others = (each - stored.mean(0) for each in (stored, others))  # for precision
+    distances, found = NearestNeighbors(n_neighbors=2).fit(others[firsts]).kneighbors(stored)
+    to_stored = NearestNeighbors(n_neighbors=1).fit(stored).kneighbors()[0][:, 0]
+    to_next = np.minimum(distances[:, 1], to_stored)
     return firsts[found[:, 0]], (distances[:, 0] + _TINY) / (to_next + _TINY)

@@ -22,7 +22,7 @@ _ACCOUNT, _HIDDEN = "repair.json", "hidden.safetensors"
 
 
 def output(folder: Path, source: Path, *, whole_model: bool) -> Output:
-    """A repair goes neither over the model that is being repaired, nor into a run."""
+    """A repair or an export goes neither over its original, nor into a run. It replaces either."""
     if folder.exists() and source.exists() and folder.samefile(source):
         raise InputError(f"{folder} holds the original, which is never replaced. Change --out.")
     if any((folder / name).exists() for name in ("result.json", "run.json")):

@@ -241,7 +241,7 @@ def save(
         origin["weights_hash"] = weights.digest(model.model.state_dict())
         if fingerprint := classifiers.training_fingerprint(model, name):
             origin["data_fingerprint"] = fingerprint
-        if pixel_range := classifiers.pixel_range(model, name):
+        if pixel_range := getattr(inputs, "pixel_range", None):
             origin["pixel_range"] = pixel_range
         loading = export.save(model, source.classes, origin, folder, shown_as, examples, expected)
         stored_splits.write_all(folder, source.records(account["split"]))

@@ -138,5 +138,5 @@ def _kept_by(run: Begun, recipe: Recipe, now: Mapping[str, Any]) -> dict[str, An
         kept |= {"selection.rules": [*rules]} if [*rules] == own["selection.rules"] else {}
     written = {"model.scale_features": False, "optimizer.lr": recipe.optimizer.lr}
     if run.stated is None and recipe.optimizer.from_features and written.items() <= own.items():
-        kept |= written | {"optimizer.weight_decay": recipe.optimizer.weight_decay}  # as 0.1 did
+        kept = written | {"optimizer.weight_decay": recipe.optimizer.weight_decay} | kept  # as 0.1
     return kept

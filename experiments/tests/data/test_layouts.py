@@ -122,6 +122,7 @@ def test_one_table_for_each_split(table, files, rows, tmp_path, name, image):
         own = [i for i in range(24) if SPLITS[i] == split]
         table(name.format(split), path=[NAMES[i] for i in own], label=[LABELS[i] for i in own])
     table("sample_submission.csv", path=NAMES, label=0)
+    table("train_log.csv", epoch=[1, 2], loss=[0.7, 0.4])
     dataset = data.load("table", tmp_path)
     assert (rows(dataset), dataset.notes) == (EXPECTED, ())
     assert all(all(split.inputs.digests()) for split in dataset.splits.values())

@@ -1,6 +1,8 @@
 """Tables of numbers and categories, class names in parquet, copies of rows, and deep images."""
 
 import json
+import struct
+import zlib
 
 import numpy as np
 import pandas
@@ -160,6 +162,41 @@ def test_twelve_bit_scans_are_refused_until_their_range_is_given(tmp_path):
     pixels = np.asarray(narrow.splits["test"].inputs.open(0))
     assert pixels[..., 0].ravel()[:3].tolist() == [0, 255, 128]
     assert data.fingerprint(wide) != data.fingerprint(narrow)
+
+
+@pytest.mark.parametrize("kind", ["a few bright", "floats", "colour", "beyond the range"])
+def test_other_ways_to_lose_the_contrast_are_refused(tmp_path, kind):
+    options = {"pixel_range": [0, 4095]} if kind == "beyond the range" else {}
+    for row in range(12):
+        (folder := tmp_path / "ab"[row % 2]).mkdir(exist_ok=True)
+        pixels = RANDOM.integers(4096, size=(4, 4)).astype(np.uint16)
+        if kind == "colour":
+            (folder / f"{row}.png").write_bytes(colour_png(pixels))
+            continue
+        pixels = pixels * (16 if row < 2 else 1) | (4096 if options else 0)
+        Image.fromarray(pixels / np.float32(65535) if kind == "floats" else pixels).save(
+            folder / f"{row}.tif"
+        )
+    with pytest.raises(InputError, match="of 256 levels"):
+        data.load("table", tmp_path, options)
+    if kind == "colour":
+        problems = data.image_problems(data.load("table", tmp_path, {"pixel_range": [0, 4095]}))
+        assert "cannot scale 16-bit colour" in problems[0]
+
+
+def colour_png(grey):
+    """Pillow cannot write 16-bit colour."""
+    lines = b"".join(b"\0" + line.repeat(3).astype(">u2").tobytes() for line in grey)
+    header = struct.pack(">IIBBBBB", *grey.shape, 16, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + zlib.compress(lines), b"IEND")
+    )
+
+
+def test_nearly_black_images_in_memory_are_refused():
+    with pytest.raises(InputError, match="nearly black"):
+        in_memory.read((RANDOM.random((120, 4, 4)) / 16, LABELS), Options())
 
 
 @pytest.mark.parametrize(

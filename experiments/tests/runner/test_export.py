@@ -3,6 +3,7 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -84,6 +85,25 @@ def test_an_export_scores_a_table_without_splits_as_new(cli, run, tmp_path):
     assert cli("export", run.folder, "--out", tmp_path / "model").code == 0
     command = "evaluate", tmp_path / "model", "--data", tmp_path / "t.csv", "--json"
     assert cli(*command).json["test"]["count"] == len(paths)
+
+
+def test_predict_does_not_flatten_twelve_bit_scans(cli, run, tmp_path):
+    grey = Image.open(save_test_images(run, tmp_path / "images")[0]).convert("L")
+    grey.save(tmp_path / "8.png")
+    Image.fromarray(np.asarray(grey, np.uint16) * 16).save(tmp_path / "12.png")
+    command = "predict", run.folder, tmp_path / "12.png", "--out", tmp_path / "out", "--json"
+    assert "--pixel-range" in cli(*command).refusal
+    deep, usual = cli(*command, tmp_path / "8.png", "--pixel-range", 0, 4080).json["predictions"]
+    assert deep["probabilities"] == pytest.approx(usual["probabilities"], abs=1e-5)
+
+
+def test_an_export_goes_into_no_run_and_beside_no_repair(cli, run, tmp_path):
+    assert "never replaced" in cli("export", run.folder, "--out", run.folder).refusal
+    other = shutil.copytree(run.folder, tmp_path / "other")
+    assert "holds a run" in cli("export", run.folder, "--out", other).refusal
+    files.write_json(tmp_path / "model" / "repair.json", {}, "repair")
+    assert cli("export", run.folder, "--out", tmp_path / "model").code == 0
+    assert [*tmp_path.rglob("repair.json")] == [tmp_path / "model/earlier/1/repair.json"]
 
 
 def test_text_in_a_table_is_never_a_formula(tmp_path):

@@ -253,3 +253,22 @@ def test_a_text_benchmark_trains_with_its_baselines(recipe, groups, encoder, rev
     )
     assert len({result.weights_hash for result in results}) == 3
     assert [len(result.test["groups"]) for result in results] == [groups] * 3
+
+
+def test_a_released_multinli_run_keeps_its_optimiser(encoder, reviews, tmp_path):
+    texts = pd.read_csv(reviews).text.tolist()
+    columns = {"premise": texts, "hypothesis": texts[::-1], "label": np.arange(len(texts)) % 3}
+    pd.DataFrame(columns).to_json(tmp_path / "train.jsonl", orient="records", lines=True)
+
+    def run(**more):
+        settings = {"model.backbone": str(encoder), "model.max_tokens": 32, "training.epochs": 1}
+        settings |= more
+        return egs_experiments.run(
+            "multinli", tmp_path, methods="erm", seeds=1, settings=settings, out=tmp_path / "runs"
+        )
+
+    (old,) = run(**{"optimizer.weight_decay": 0.01, "optimizer.schedule": "cosine"})
+    record = json.loads((old.folder / "run.json").read_text())
+    del record["stated"]
+    (old.folder / "run.json").write_text(json.dumps(record))
+    assert run() == [old]
