@@ -1,7 +1,7 @@
 """A plain table of numbers and categories, as features."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from egs.io import InputError
 from egs.io.arrays import Codes
+from egs.io.usage import listed
 from egs_tables import leakage, roles, subjects
 from egs_tables.array_files import MAX_BYTES
 from egs_tables.columns import Table, canonical, is_unknown
@@ -22,7 +23,7 @@ CURE = "data.image_column, data.text_columns, data.features_column or data.input
 
 _MOST_VALUES = 100
 _MOST_CHOSEN_VALUES = 1000
-_COUNTER = re.compile(r"unnamed\d*|index|indexlevel\d|idx|row|rownumber|rownames?|no|nr")
+_COUNTER = re.compile(r"unnamed\d*|index|indexlevel\d|idx|rownumber|rownames?")
 _LABEL_WORDS = frozenset({"label", "labels", "pred", "predicted"})
 _MEASURED = re.compile(r"-?[\d.,]+ ?[^\W\d]{1,4}")
 _FEWEST_MEASURES = 12  # With fewer, values such as 4G or 1st are rather categories.
@@ -42,6 +43,11 @@ class Input:
     values: tuple[str, ...] = ()
     fill: float = 0.0
     has_gaps: bool = False
+
+    @property
+    def width(self) -> int:
+        """Two values need only one feature, which marks the second."""
+        return len(self.values) - (len(self.values) == 2) or 1 + self.has_gaps
 
 
 def choose(table: Table, labels: Codes, chosen: Sequence[str]) -> tuple[Input, ...]:
@@ -69,7 +75,7 @@ def encode(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> NDA
     if absent := [each.column for each in inputs if each.column not in columns]:
         raise InputError(f"The model reads the column {absent[0]!r}, which this table lacks.")
     rows = len(columns[inputs[0].column])
-    width = sum(len(each.values) or 1 + each.has_gaps for each in inputs)
+    width = sum(each.width for each in inputs)
     if 4 * rows * width > MAX_BYTES:
         limit = f"over the {MAX_BYTES >> 30} GiB limit"
         raise InputError(f"The table's {width:,} features are {limit}. Set data.input_columns.")
@@ -77,7 +83,7 @@ def encode(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> NDA
     for each in inputs:
         cells = columns[each.column]
         if each.values:
-            places = {value: place for place, value in enumerate(each.values)}
+            places = {value: place for place, value in enumerate(each.values[-each.width :])}
             codes = {cell: places.get(_value(cell), -1) for cell in set(cells)}
             coded = np.array([codes[cell] for cell in cells])
             features[coded >= 0, start + coded[coded >= 0]] = 1
@@ -89,8 +95,18 @@ def encode(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> NDA
                 features[:, start] = np.where(np.isnan(numbers), each.fill, numbers)
             if each.has_gaps:
                 features[:, start + 1] = np.isnan(numbers)
-        start += len(each.values) or 1 + each.has_gaps
+        start += each.width
     return features
+
+
+def unseen(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> Iterator[str]:
+    """A note for each category that has values which ``inputs`` do not list."""
+    for each in inputs:
+        if each.values and (new := set(map(_value, set(columns[each.column]))) - {*each.values}):
+            yield (
+                f"In {each.column!r}, the model was trained on {listed(each.values, 5)}, and knows "
+                f"nothing of {listed(sorted(map(repr, new)), 5)}. Spell values as in training."
+            )
 
 
 def of_sheet(sheet: Sheet, inputs: Sequence[Input]) -> NDArray[np.float32]:
@@ -102,6 +118,8 @@ def of_sheet(sheet: Sheet, inputs: Sequence[Input]) -> NDArray[np.float32]:
 def _input(table: Table, name: str, labels: Codes, is_chosen: bool) -> Input | None:
     cells = table.spare[name]
     numbers, others = read_numbers(cells)
+    if np.isinf(numbers).any():
+        raise table.error(int(np.isinf(numbers).argmax()), f"{name!r} is infinite. Empty the cell.")
     known = numbers[~np.isnan(numbers)]
     if not others:
         is_label = _is_label(numbers, labels, ~np.isnan(numbers))
@@ -137,8 +155,7 @@ def _input(table: Table, name: str, labels: Codes, is_chosen: bool) -> Input | N
     is_known = np.array([bool(values[cell]) for cell in cells])
     if not is_chosen and _is_label(codes, labels, is_known):
         return None
-    kept = sorted(set(values.values()))
-    return Input(name, tuple(kept[1:] if len(kept) == 2 else kept))  # Two values need one feature.
+    return Input(name, tuple(sorted(set(values.values()))))
 
 
 def _is_counter(numbers: NDArray[np.float64]) -> bool:

@@ -215,6 +215,9 @@ def _label_column(source: Source, sheet: Sheet, choices: Choices) -> str | list[
     if sheet.of_arrays and not name:
         raise _lacks_arrays(sheet)
     likely = roles.candidates("likely label", table.unused) if choices.infer else []
+    if source.plain and likely != [*table.unused[-1:]]:  # A "category" may be one of its inputs.
+        others = (cells[:1000] for each, cells in table.spare.items() if each not in likely)
+        likely = [] if any(len(set(cells)) == 2 for cells in others) else likely
     # In a plain table, columns of 0 and 1 are inputs. A letter, such as Y, may be a class.
     may_be_one_hot = not (source.plain or sheet.of_arrays) and len(name or "") < 2
     if may_be_one_hot and (columns := one_hot.find(table)):

@@ -23,7 +23,7 @@ _WORDS = {
 LOOSE_WORDS = {
     "tr": TRAIN,
     **dict.fromkeys(["va", "vl", "tune", "tuning", "calib", "calibration"], VAL),
-    **dict.fromkeys(["te", "ts", "external"], TEST),
+    **dict.fromkeys(["te", "ts", "external", "oot", "oos"], TEST),
 }
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True),
@@ -32,8 +32,8 @@ _FLAGS = {
 _PLAIN_WORDS = frozenset(
     re.findall(
         r"\w+",
-        "is in for of set split data dataset image images img imgs sample row flag list labels "
-        "mask features metadata annotations seg public private hold held out",
+        "is in for of use used set split data dataset image images img imgs sample row flag "
+        "list labels mask features metadata annotations seg public private hold held out",
     )
 )
 _LIKE_A_SPLIT = re.compile(r"(data)?splits?(id)?|partitions?|(cv|k)?folds?(id)?")

@@ -26,16 +26,23 @@ _WHO = (
 _SUBJECT_ID = re.compile(
     rf".*({_WHO}|subj)(ids?|uu?id|idx|index|no|nr|nbr|num|number|code|key|name|hash)|id({_WHO})|mrn"
 )
-IN_A_PATH = re.compile(rf"(?<![a-z])(?:{_WHO}|subj?|case)[-_ ]?\d+", re.IGNORECASE)
+IN_A_PATH = re.compile(rf"(?<![a-z])(?:{_WHO}|subj?|case|video)[-_ ]?\d+", re.IGNORECASE)
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "pid", "key", "accession"})
 # Kinds, places and times, which splits rightly share.
 _KINDS = re.compile(
     "class|label|categor|species|breed|type|site|hospital|cent[er]{2}|scanner|camera|^age$|year"
 )
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d[\w-]*|(?=.*\d)(?=.*[a-f])[0-9a-f-]{8,}|\d+(\.\d+){3,}")
+_COMPOUND = re.compile(r"[A-Za-z]\w*[_./-]\S+")  # as patient3_visit2
 _SHARD = re.compile(r"(part|shard|batch|chunk|images?)[-_]?\d+$", re.IGNORECASE)
 _SAMPLE = 200
-_LEVELS = 3  # The folders above a file, and the words of its name, that are tried
+# The parts of a path or an id that are tried: three folders, six starts of the name, and its end.
+_WORD, _GAP = "[^/_. -]+", "[_. -]+"
+_PARTS = [
+    *(f"([^/]+){'/[^/]+' * level}$" for level in (1, 2, 3)),
+    *(f"(?:^|/)({_WORD}(?:{_GAP}{_WORD}){{{level}}}){_GAP}[^/]*$" for level in range(6)),
+    rf"[_ -]({_WORD})(?:\.\w+)?$",
+]
 _FEWEST_NAMED = 5  # With fewer values, a "person" or a "lesion" is rather a kind of thing.
 _FEWEST_UNNAMED = 10
 _MOST_ROWS = 30  # A value with more rows and no sign of an id is rather a subclass.
@@ -69,19 +76,20 @@ def guesses(
             fewest = _FEWEST_NAMED
         if not sample or is_measured or (_KINDS.search(key) and not fewest):
             continue
+        if len(set(sample)) > 0.9 * len(sample) and all(map(_COMPOUND.fullmatch, sample)):
+            found += _in_names(repr(name), cells, labels, given)
         is_id = is_id_name(name) or _are_codes(sample)
         is_input = is_plain and not (fewest or is_id_name(name))
         if is_input and as_number(sample[0]) is not None:
             found += filter(None, [_judge_numbers(name, cells, labels)])
             continue
         guess = _judge(name, cells, labels, given, fewest, is_id)
-        if guess and (guess.is_sure or not is_input or _agreement(guess.codes, labels) > 0.9):
-            found.append(guess)
-    for cells, fewest, is_id in _parts_of_paths(paths):
-        source = f"the part of the paths such as {max(cells)!r}"
-        if not (_SHARD.match(max(cells)) or _counts_rows(cells, given)):
-            found += filter(None, [_judge(source, cells, labels, given, fewest, is_id)])
-    return sorted(found, key=lambda guess: (not guess.is_named, not guess.is_sure))
+        if guess and is_input and _agreement(guess.codes, labels) <= 0.9:
+            # It does not fix the label. Unless each code has few rows, it is rather a diagnosis.
+            has_few_rows = len(cells) <= _MOST_ROWS * (guess.codes.max() + 1)
+            guess = guess._replace(is_sure=False) if guess.is_sure and has_few_rows else None
+        found += filter(None, [guess])
+    return sorted(found, key=lambda g: (not g.is_named, not g.is_sure, g.source not in table.spare))
 
 
 def is_id_name(name: str) -> bool:
@@ -123,18 +131,22 @@ def codes_of(cells: Sequence[str]) -> Codes:
     return unknown_apart(table.categories("id").codes)
 
 
-def _parts_of_paths(paths: Sequence[str]) -> Iterator[tuple[list[str], int | None, bool]]:
-    """A word such as case12; each folder; and each start of the file's name."""
-    sample = paths[:: len(paths) // _SAMPLE + 1]
-    if any(map(IN_A_PATH.search, sample)):
-        yield ids_in_paths(paths, IN_A_PATH), _FEWEST_NAMED, True
-    for level in range(_LEVELS):
-        folder = re.compile("([^/]+)" + "/[^/]+" * (level + 1) + "$")
-        start = re.compile(rf"(?:^|/)([^/_. -]+(?:[_. -][^/_. -]+){{{level}}})[_. -][^/]*\.\w+$")
-        for pattern in (folder, start):
-            values = set(ids_in_paths(sample, pattern))
-            if len(values) >= _FEWEST_UNNAMED or (len(values) > 1 and len(sample) < len(paths)):
-                yield ids_in_paths(paths, pattern), None, _are_codes(values)
+def _in_names(title: str, names: Sequence[str], labels: Codes, given: Codes) -> Iterator[Guess]:
+    """A word such as case12, or any other part of the rows' paths or ids, that many rows share."""
+    sample = names[:: len(names) // _SAMPLE + 1]
+    for pattern in (IN_A_PATH, *map(re.compile, _PARTS)):
+        values, is_named = set(ids_in_paths(sample, pattern)), pattern is IN_A_PATH
+        if len(values) < (2 if is_named or len(sample) < len(names) else _FEWEST_UNNAMED):
+            continue
+        cells = ids_in_paths(names, pattern)
+        is_rare = not is_named and len(set(cells)) > 0.95 * len(cells)  # as when hashes collide
+        if not (is_rare or _SHARD.match(max(cells)) or _counts_rows(cells, given)):
+            source = f"the part of {title} such as {max(cells)!r}"
+            fewest, is_id = _FEWEST_NAMED if is_named else None, is_named or _are_codes(values)
+            guess = _judge(source, cells, labels, given, fewest, is_id)
+            # A name's end is more often a frame's number than an id, unless the label follows it.
+            if guess and (pattern.pattern != _PARTS[-1] or _agreement(guess.codes, labels) > 0.5):
+                yield guess
 
 
 def _judge(

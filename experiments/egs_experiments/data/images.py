@@ -117,11 +117,10 @@ def require_contrast(images: StoredImages, setting: str = "data.pixel_range=[0,4
     """
     spans = []
     for row in np.random.default_rng(0).permutation(len(images))[:_LOOKED_AT].tolist():
+        # Bad files are listed elsewhere.
         with suppress(Exception), _stream(images.sources[row]) as stream:
             if _is_deep(image := Image.open(stream)) or _is_deep_colour(image):
-                spans.append(
-                    np.ptp(np.asarray(images.open(row)))
-                )  # Bad files are listed elsewhere.
+                spans.append(np.ptp(np.asarray(images.open(row))))
     if spans and (levels := np.median(spans) + 1) < (2 if images.pixel_range else _FEWEST_LEVELS):
         raise InputError(
             f"Most of these images would keep only {levels:.0f} of 256 levels, as 12-bit scans in "

@@ -41,7 +41,9 @@ def is_for_files(option: str) -> bool:
 
 
 def read(given: Any, options: table.Options) -> Dataset:
-    if is_table(given):
+    if not options.release:
+        given = _framed(given)
+    if _are_tables(given):
         return table.from_source(from_sheet(as_sheet(given), Path(), options), options)
     for name, value in options:
         if value and is_for_files(name):
@@ -61,13 +63,32 @@ def read(given: Any, options: table.Options) -> Dataset:
 
 def is_table(given: Any) -> bool:
     """Whether it is a data frame that is read as a file is, and not as a dict of its columns."""
+    return _are_tables(_framed(given))
+
+
+def _are_tables(given: Any) -> bool:
     for part in _by_split(given).values():
         if (names := _column_names(part)) is None:
             return False
-        firsts = [next(iter(part[name]), "") for name in names if _key(name) == "inputs"]
-        if firsts and (all(map(_key, names)) or not all(map(np.isscalar, firsts))):
-            return False
+        for first in (next(iter(part[name]), "") for name in names if _key(name) == "inputs"):
+            if not np.isscalar(first) or (isinstance(first, str) and all(map(_key, names))):
+                return False
     return True
+
+
+def _framed(given: Any) -> Any:
+    """A pandas frame with its named index, and any labels given beside it, among its columns."""
+    if "" not in (parts := _by_split(given)):
+        return {split: _framed(part) for split, part in parts.items()}
+    frame, *beside = given if isinstance(given, tuple) and len(given) in (2, 3) else [given]
+    if not hasattr(frame, "assign"):
+        return given
+    are_texts = frame.shape[1] < 3 and all(isinstance(cell, str) for cell in frame[:1].values.flat)
+    if beside and (are_texts or any(np.shape(each) != (len(frame),) for each in beside)):
+        return given
+    added = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
+    added |= dict(zip(("label", "attribute"), beside, strict=False))
+    return frame.assign(**{str(name): np.asarray(each) for name, each in added.items()})
 
 
 def _column_names(part: Any) -> Any:
@@ -86,7 +107,7 @@ def as_sheet(given: Any) -> Sheet:
         columns = {str(name): Column(partial(np.asarray, frame[name])) for name in names}
         return Sheet(Path("data"), columns, lambda: range(len(frame)), "index")
 
-    parts = [Part(split, split, sheet(frame)) for split, frame in _by_split(given).items()]
+    parts = [Part(split, split, sheet(frame)) for split, frame in _by_split(_framed(given)).items()]
     return joined(Path("data"), parts) if parts[0].split else parts[0].sheet
 
 

@@ -85,7 +85,8 @@ def _texts(parts: Sequence[Any]) -> Texts:
 
 
 def _whole(part: Any) -> NDArray[Any]:
-    rows = part if hasattr(part, "shape") else [as_array("An input", row) for row in _each([part])]
+    is_array = hasattr(part, "shape") and str(getattr(part, "dtype", "")) != "object"
+    rows = part if is_array else [as_array("An input", row) for row in _each([part])]
     return as_array("The inputs", rows)
 
 

@@ -1,5 +1,6 @@
 """What must stay in one split of the user's own data: subjects, copies and companion files."""
 
+from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from egs_tables.coding import Coded
 from egs_tables.splits import TRAIN
 
 _ALLOW = "To permit copies, set data.allow_copies=true."
+_COMPANIONS = (
+    "files are named after another image beside them, as 1_flip.png is after 1.png. "
+    "Each stays in that image's split. If they are masks, leave them out."
+)
 
 
 def settle(coded: Coded, options: Options) -> tuple[list[str], Codes, list[str]]:
@@ -32,10 +37,13 @@ def settle(coded: Coded, options: Options) -> tuple[list[str], Codes, list[str]]
         names = list(inputs.names)
         copies, notes = _repeated_images(coded, inputs, options)
         links.append(copies)
-        if options.guards and options.subject_column is None:
-            originals = companions.originals(coded.source.paths or names)
-            links.append(leakage.numbered(originals))
-            notes += _companion_notes(originals, names)
+        paths = coded.source.paths  # An embedded image may have none, or that of many others.
+        if options.guards and options.subject_column is None and paths:
+            known = Counter(paths)
+            own = [path if known[path] == 1 else f"#{row}" for row, path in enumerate(paths)]
+            links.append(leakage.numbered(companions.originals(own)))
+            if count := len(paths) - links[-1].max() - 1:
+                notes.append(f"{count:,} {_COMPANIONS}")
     elif isinstance(inputs, Texts):
         names = inputs.keys()
         if options.allow_copies and coded.subjects is None:
@@ -70,15 +78,6 @@ def _without_held_out_copies(copies: Codes, given: Codes) -> tuple[Codes, list[s
     if count > (given == TRAIN).sum() / 2:
         raise InputError(f"{found}, which is most of them. Keep each in one split. {_ALLOW}")
     return np.where(seen, LEFT_OUT, given), [f"{found}, and are left out. {_ALLOW}"]
-
-
-def _companion_notes(originals: list[str], names: list[str]) -> list[str]:
-    if not (count := len(originals) - len(set(originals))) or len(set(names)) < len(names):
-        return []
-    return [
-        f"{count:,} files are named after another image beside them, as 1_flip.png is after 1.png. "
-        "Each stays in that image's split. If they are masks, leave them out."
-    ]
 
 
 def _repeated_images(

@@ -139,13 +139,14 @@ class StoredSplits:
 
     def encoded(self, dataset: Dataset) -> Dataset:
         """A plain table's features as the run made them, whatever categories it has now."""
-        if not self.encoding or dataset.encoding == self.encoding:
+        if not (self.encoding and dataset.encoding) or dataset.encoding == self.encoding:
             return dataset
         features = plain.encode(dataset.columns, self.encoding)
         splits = {
             k: replace(each, inputs=features[each.rows]) for k, each in dataset.splits.items()
         }
-        return replace(dataset, splits=splits, encoding=self.encoding)
+        notes = (*dataset.notes, *plain.unseen(dataset.columns, self.encoding))
+        return replace(dataset, splits=splits, encoding=self.encoding, notes=notes)
 
 
 def in_folder(folder: Path) -> list[StoredSplits]:

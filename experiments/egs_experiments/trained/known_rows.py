@@ -139,6 +139,7 @@ class _Given:
         """Each row's split by its name, if the outlines confirm the names. New data has none."""
         inputs, labels = self.whole.inputs, self.whole.labels
         places = _places(stored.names, stored_splits.row_names(self.dataset, inputs, self.now.rows))
+        places = places if places.max() >= 0 else _places(stored.rows, self.now.rows)
         named, is_here = places[stored.sampled], places >= 0
         # An array is searched whole. Opening every image would take as long as scoring it.
         rows = np.arange(len(inputs)) if isinstance(inputs, np.ndarray) else named[named >= 0]
@@ -188,7 +189,9 @@ def _without_records(
     if fingerprint is None:
         return Known(read(options), is_own=False)
     is_released = options.get("release") or not options  # An export has no options.
-    readings = [options, *(migration.readings(options) if is_released else ())]
+    readings = (
+        [{**options, "release": None}, *migration.readings(options)] if is_released else [options]
+    )
     _, dataset, is_own = stored_splits.first_reading(read, readings, {fingerprint})
     if is_own:
         return Known(dataset, is_own=True)

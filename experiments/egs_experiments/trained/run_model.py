@@ -88,6 +88,8 @@ def find_runs(folder: Path) -> list[Path]:
         return [folder]
     if (folder / "run.json").exists():
         raise InputError(f"The run in {folder} is not finished. Repeat its command to resume it.")
+    if (folder / "repair.json").exists():
+        raise InputError(f"{folder} holds no whole model. Its scores are in repair.json.")
     patterns = ("*/" * depth + "result.json" for depth in range(1, 5))
     found = sorted(path.parent for pattern in patterns for path in folder.glob(pattern))
     if not found:

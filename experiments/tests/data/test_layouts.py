@@ -57,7 +57,7 @@ def within(folders):
         {"phase": spelled("train", "dev", "hold-out")},
         {"split_id": spelled(0, 1, 2)},
         {"is_val": spelled(0, 1, 0), "is_test": spelled(False, False, True)},
-        {"is_train": spelled(1, 0, 0), "is_val": spelled(0, 1, 0)},
+        {"used_for_training": spelled(1, 0, 0), "is_val": spelled(0, 1, 0)},
         {"path": within(spelled("/x/test_1/train2017/", "/x/test_1/val2017/", "/x/test_1/test/"))},
         {"path": within(spelled("train/train/", "train/val/", "bus/test/"))},
         {"path": within(spelled("a/img_train_", "a/img_val_", "b/img_test_"))},
@@ -80,6 +80,8 @@ def test_a_split_under_any_name_is_used(table, rows, columns):
         ({"Teil": spelled("Training", "Prüfung", "Test")}, "'Teil'.* looks like a split"),
         ({"cohort": spelled("derivation", "validation", "validation")}, "'cohort'.* looks like"),
         ({"grp": spelled("tr", "va", "te")}, "'grp'.* looks like a split"),
+        ({"sample": spelled("train", "oos", "oot")}, "'sample'.* looks like a split"),
+        ({"arm": spelled("development", "inner validation", "outer validation")}, "'arm'.* looks"),
         ({"one": SPLITS, "two": SPLITS[::-1]}, "'one', 'two' state different splits"),
         ({"path": within(spelled("all/", "all/", "test/"))}, "in a folder 'test'"),
         ({"phase": SPLITS, "subject": list(range(12)) * 2}, "the subject '0' is in the val split"),
@@ -222,6 +224,10 @@ FILES = [f"{i}.png" for i in range(240)]
         {"path": [f"all/p{who}/day1/{i}.png" for i, who in enumerate(WHO)], "label": ANY},
         {"path": [f"{who:05}_{i}.png" for i, who in enumerate(WHO)], "label": WHO % 2},
         {"path": [f"x/{i}-case{who}.png" for i, who in enumerate(WHO)], "label": WHO % 2},
+        {"path": [f"MR_2_S_{who}_cut{i}.png" for i, who in enumerate(WHO)], "label": WHO % 2},
+        {"path": [f"cut{i}_{who}.png" for i, who in enumerate(WHO)], "label": WHO % 2},
+        {"path": [f"video{who}frame{i}.png" for i, who in enumerate(WHO)], "label": ANY},
+        {"take": [f"phon_R1_S{who}_{i}" for i, who in enumerate(WHO)], "label": WHO % 2},
     ],
 )
 def test_what_looks_like_a_subject_stays_in_one_split(table, columns):
@@ -361,3 +367,17 @@ def test_folders_of_patients_are_no_classes(files, tmp_path):
     with pytest.raises(InputError, match="look like subjects"):
         data.load("table", tmp_path)
     assert len(data.load("table", tmp_path, {"exact_values": True}).classes) == 4
+
+
+@pytest.mark.parametrize("paths", [[None] * 24, ["image.png"] * 24, [None] * 12 + NAMES[12:]])
+def test_embedded_images_need_no_paths(table, paths):
+    images = [{"bytes": bytes([row]), "path": path} for row, path in enumerate(paths)]
+    dataset = data.load("table", table("t.parquet", image=images, label=LABELS))
+    assert ([len(split) for split in dataset.splits.values()], dataset.notes) == ([16, 4, 4], ())
+
+
+def test_random_names_are_no_subjects(table):
+    random = np.random.default_rng(0)
+    names = [f"a{each:05x}-{row}" for row, each in enumerate(random.integers(1 << 20, size=4000))]
+    path = table(name="t.csv", path=[f"{n}.png" for n in names], key=names, label=[0, 1] * 2000)
+    assert data.load("table", path).notes == ()

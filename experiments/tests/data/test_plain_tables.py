@@ -93,7 +93,7 @@ def test_what_names_a_row_or_gives_its_label_away_is_no_feature(table):
         ([*WEIGHT[1:], "12 kg"], "line 121: 'x' holds numbers, but '12 kg' is not clearly one"),
         ([f"1,{100 + row}" for row in ROWS], "line 2: 'x' holds numbers, but '1,100'"),
         ([f"{row} kg" for row in ROWS], "line 2: 'x' holds numbers, but '0 kg'"),
-        ([*WEIGHT[1:], np.inf], "line 121: .* infinite"),
+        ([*WEIGHT[1:], np.inf], "line 121: 'x' is infinite"),
         ([f"this is the long sentence {row}" for row in ROWS], "data.text_columns"),
     ],
 )
@@ -325,3 +325,42 @@ def test_serial_numbers_are_no_features_and_measured_whole_numbers_are(table):
     dataset = data.load("table", table(**serial, pay=pay, dose=dose + 20 * LABELS))
     assert [each.column for each in dataset.encoding] == ["pay", "dose"]
     assert "kept together" not in dataset.usage.used
+
+
+@pytest.mark.parametrize("form", ["index", "pair", "pair for each split"])
+def test_a_frames_subjects_are_found_wherever_pandas_keeps_them(form):
+    frame = pandas.DataFrame({"patient_id": ROWS // 4, "weight": WEIGHT, "colour": COLOUR})
+    given = {
+        "index": frame.assign(label=LABELS).set_index("patient_id"),
+        "pair": (frame, pandas.Series(LABELS, index=ROWS[::-1])),
+        "pair for each split": {
+            "train": (frame[:80], LABELS[:80]),
+            "test": (frame[80:], LABELS[80:]),
+        },
+    }[form]
+    dataset = in_memory.read(given, Options())
+    assert dataset.usage.used["inputs"] == "weight, colour"
+    assert sum(len(set(split.rows // 4)) for split in dataset.splits.values()) == 30
+    assert all((split.labels == LABELS[split.rows]).all() for split in dataset.splits.values())
+
+
+def test_a_frame_may_hold_a_row_of_features_in_each_cell():
+    rows = np.c_[WEIGHT, ROWS].astype(np.float32)
+    dataset = in_memory.read(pandas.DataFrame({"inputs": [*rows], "labels": LABELS}), Options())
+    assert matrix(dataset).tolist() == rows.tolist()
+
+
+def test_a_code_that_predicts_the_label_is_an_input(tmp_path):
+    random = np.random.default_rng(0)
+    codes = random.integers(30, size=2000)
+    labels = codes % 2 ^ (random.random(2000) < 0.1)
+    columns = {"icd": [f"E{10 + code}" for code in codes], "NO": random.normal(size=2000)}
+    used = in_memory.read((pandas.DataFrame(columns), labels), Options()).usage.used
+    assert (used["inputs"], "kept together" in used) == ("icd, NO", False)
+
+
+def test_a_category_is_the_label_only_if_no_other_column_could_be():
+    frame = pandas.DataFrame({"category": COLOUR, "weight": WEIGHT})
+    assert in_memory.read(frame, Options()).usage.used["label"] == "category"
+    with pytest.raises(InputError, match=r"data\.label_column"):
+        in_memory.read(frame.assign(churn=LABELS), Options())

@@ -110,6 +110,9 @@ def test_resized_images_are_placed_by_their_names_and_their_namesakes_are_new(ru
     (result,) = run(photos("own", 0, 20, ".png"), **tiny)
     resized = photos("resized", 0, 29, ".jpg", count=70)
     assert counts(egs_experiments.evaluate(result, resized)) == counts(result)
+    for path in [*photos("renamed", 0, 29, ".jpg").rglob("*.jpg")]:
+        path.rename(path.with_name(f"small {path.name}"))
+    assert counts(egs_experiments.evaluate(result, tmp_path / "renamed")) == counts(result)
     assert egs_experiments.evaluate(result, photos("other", 1, 20, ".png")).test["count"] == 60
 
 
@@ -229,7 +232,17 @@ def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
     new = pandas.DataFrame({"colour": ["red", "teal", "green"] * 2, "size": np.arange(6) / 7})
     assert result.predict(new.drop([1, 4])) == ["True", "False"] * 2
     new["label"] = new.colour == "red"
-    assert egs_experiments.evaluate(result, new).test["count"] == 6
+    figures = egs_experiments.evaluate(result, new)
+    assert (figures.test["count"], "knows nothing of 'teal'" in str(figures)) == (6, True)
+
+
+def test_a_frame_beside_its_labels_is_read_by_the_names_of_its_columns(run):
+    frame = pandas.DataFrame(FEATURES, columns=list("pqrstuvw"))
+    (result,) = run((frame[:150], LABELS[:150]))
+    forms = frame[150:], frame[150:].iloc[:, ::-1], FEATURES[150:]
+    first, *others = (egs_experiments.evaluate(result, (each, LABELS[150:])).test for each in forms)
+    assert (first["count"], others) == (60, [first] * 2)
+    assert result.probabilities(forms[1]).equal(result.probabilities(forms[2]))
 
 
 def test_runs_keep_their_recipe_when_the_built_in_one_changes(run, tmp_path, monkeypatch):
