@@ -89,7 +89,8 @@ def guesses(
             has_few_rows = len(cells) <= _MOST_ROWS * (guess.codes.max() + 1)
             guess = guess._replace(is_sure=False) if guess.is_sure and has_few_rows else None
         found += filter(None, [guess])
-    return sorted(found, key=lambda g: (not g.is_named, not g.is_sure, g.source not in table.spare))
+    found += _in_names("the paths", paths, labels, given)
+    return sorted(found, key=lambda guess: (not guess.is_named, not guess.is_sure))
 
 
 def is_id_name(name: str) -> bool:
