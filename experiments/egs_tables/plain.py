@@ -153,7 +153,7 @@ def _input(table: Table, name: str, labels: Codes, is_chosen: bool) -> Input | N
         return None
     codes = leakage.numbered(values[cell] for cell in cells)
     is_known = np.array([bool(values[cell]) for cell in cells])
-    if not is_chosen and _is_label(codes, labels, is_known):
+    if not is_chosen and (not codes.any() or _is_label(codes, labels, is_known)):
         return None
     return Input(name, tuple(sorted(set(values.values()))))
 

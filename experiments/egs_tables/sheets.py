@@ -16,7 +16,7 @@ from egs_tables import roles
 
 SHARD = re.compile(r"[-_]?\d+[-_]of[-_]\d+.*|^(part[-_])?\d+([-_].*)?$")
 MAX_ROWS = 2_000_000
-PADDING = " \t\r\n\xa0\u202f\u200b\ufeff\x1a"
+PADDING = " \t\r\n\xa0\u202f\u200b\ufeff\x1a\0"
 # Columns that a sheet gains, under names that no file gives its own.
 PART_SPLIT = "the names of the files or arrays"
 FORMER_PATH = "the paths of the embedded images"

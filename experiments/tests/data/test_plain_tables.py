@@ -75,6 +75,7 @@ def test_what_names_a_row_or_gives_its_label_away_is_no_feature(table):
         "who": [f"Ann {row}" for row in ROWS],
         "outcome": np.array(["well", "ill"])[LABELS],
         "prediction": LABELS * WEIGHT,
+        "state": "checked",
     }
     path = table(weight=WEIGHT, participant_id=ROWS // 4, attribute=ROWS % 2, **unused)
     dataset = data.load("table", path)

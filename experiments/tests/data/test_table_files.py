@@ -39,6 +39,7 @@ SAVED = {
     "repeated header": lambda text: text + text.partition("\n")[0],
     "floats": lambda text: text.replace(",1,", ",1.0,").replace(",0,", ",0.000e+00,", 3),
     "decimal commas": lambda text: re.sub(r";(\d);", r";\1,0;", text.replace(",", ";")),
+    "fixed width": lambda text: text.replace("cat,", "cat\0\0,", 1),
     "no suffixes": lambda text: text.replace(".png", ""),
     "backslashes": lambda text: text.replace("images/", ".\\images\\"),
 }
