@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from egs.io import InputError
 from egs.io.arrays import as_array, as_numbers, check_column, require_rows
-from egs_tables.leakage import copied_rows
+from egs_tables.leakage import numbered, row_digests
 
 Codes: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -16,6 +16,9 @@ Reals: TypeAlias = NDArray[np.floating[Any]]
 
 # Rounding to bfloat16, or to two decimals, moves a row's sum by about this much.
 _SUM_TOLERANCE = 0.025
+
+# With fewer distinct rows, or more copies of each, equal rows are equal by chance.
+_FEWEST_DISTINCT, _MOST_COPIES = 40, 10
 
 
 def check_labels(
@@ -55,7 +58,9 @@ def check_labels(
 def check_subjects(values: Any | None, features: NDArray[Any]) -> Codes:
     """Each row's subject as a number from 0. Without subjects, a row and its copies are one."""
     if values is None:
-        return copied_rows(features)
+        copies = numbered(row_digests(features))
+        are_discrete = copies.max() + 1 < max(_FEWEST_DISTINCT, len(copies) / _MOST_COPIES)
+        return np.arange(len(copies)) if are_discrete else copies
     return np.unique(check_column("subjects", values, len(features)), return_inverse=True)[1]
 
 
