@@ -54,7 +54,8 @@ def predict(
     if repair_folder.reads_features(run, images or []):
         if text or text_columns or rule:
             raise InputError("A repaired head reads features, and takes no --text or --rule.")
-        classes, names, table = repair_folder.predict(run, images or [])
+        with progress_bar() as progress:
+            classes, names, table = repair_folder.predict(run, images or [], progress)
         named = {"row": names}
     else:
         classes, named, table = _by_model(
@@ -103,7 +104,9 @@ def _by_model(
     if trained.reads != "text" and (text or text_columns):
         raise InputError(f"{run} reads {trained.reads}, not texts.")
     if trained.reads == "features":
-        names, features = find_rows(trained, inputs)
+        folder = trained.folder if isinstance(trained, Trained) else run
+        with progress_bar() as progress:
+            names, features = find_rows(folder, inputs, progress)
         return trained.classes, {"row": names}, probabilities(trained, features, device)
     found = (
         find_texts(trained, inputs, text, text_columns)

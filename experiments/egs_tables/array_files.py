@@ -120,9 +120,9 @@ def _tensors(path: Path) -> Arrays:
 
 
 def _by_name(content: Any) -> dict[str, Any]:
-    """A dict, or ``(features, labels, attributes)``, or a dict of these for each split."""
+    """A dict, or ``(features, labels)``, or a dict of these for each split."""
     if isinstance(content, tuple | list) and len(content) in (2, 3):
-        return dict(zip(("features", "labels", "attributes"), content, strict=False))
+        return dict(zip(("features", "labels", "item 2"), content, strict=False))
     if not isinstance(content, Mapping):
         return {ALONE: content}
     named: dict[str, Any] = {}

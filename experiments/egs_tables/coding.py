@@ -169,7 +169,8 @@ def _with_guessed_subjects(coded: Coded) -> Coded:
                     f"too few to divide. If it is the subject, {cure}."
                 )
             continue
-        crossing = leakage.parted(table, guess.codes, coded.given, guess.source, guess.cells)
+        role = guess.source if guess.source in source.table.spare else "part of a name"
+        crossing = leakage.parted(table, guess.codes, coded.given, role, guess.cells)
         if crossing and not guess.is_sure:
             continue
         if guess.is_sure:

@@ -1,7 +1,7 @@
 """A plain table of numbers and categories, as features."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -23,7 +23,7 @@ CURE = "data.image_column, data.text_columns, data.features_column or data.input
 
 _MOST_VALUES = 100
 _MOST_CHOSEN_VALUES = 1000
-_COUNTER = re.compile(r"unnamed\d*|index|indexlevel\d|idx|rownumber|rownames?")
+_COUNTER = re.compile(r"unnamed\d*|index|indexlevel\d|idx|row|rownumber|rownames?|no|nr")
 _LABEL_WORDS = frozenset({"label", "labels", "pred", "predicted"})
 _MEASURED = re.compile(r"-?[\d.,]+ ?[^\W\d]{1,4}")
 _FEWEST_MEASURES = 12  # With fewer, values such as 4G or 1st are rather categories.
@@ -109,9 +109,13 @@ def unseen(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> Ite
             )
 
 
-def of_sheet(sheet: Sheet, inputs: Sequence[Input]) -> NDArray[np.float32]:
-    """The features of new rows, which need have no labels."""
+def of_sheet(
+    sheet: Sheet, inputs: Sequence[Input], say: Callable[[str], None]
+) -> NDArray[np.float32]:
+    """The features of new rows, which need have no labels. ``say`` is given any warnings."""
     columns = {each.column: sheet.cells(sheet.named("input", each.column)) for each in inputs}
+    for note in unseen(columns, inputs):
+        say(f"Warning: {note}")
     return encode(columns, inputs)
 
 
@@ -162,7 +166,8 @@ def _is_counter(numbers: NDArray[np.float64]) -> bool:
     """Whether each row has a whole number of its own, as a counter or a serial number gives it."""
     if not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
-    is_dense = bool(np.ptp(numbers) < 2 * len(numbers))  # Up to half of the rows may be gone.
+    # Within so narrow a range, measurements would repeat.
+    is_dense = bool(np.ptp(numbers) < len(numbers) * max(2, len(numbers) / 10))
     return len(np.unique(numbers)) == len(numbers) and (is_dense or subjects.are_serial(numbers))
 
 

@@ -5,6 +5,7 @@ Only a *sure* guess may refuse the user's own splits.
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -140,8 +141,11 @@ def _in_names(title: str, names: Sequence[str], labels: Codes, given: Codes) -> 
         if len(values) < (2 if is_named or len(sample) < len(names) else _FEWEST_UNNAMED):
             continue
         cells = ids_in_paths(names, pattern)
-        is_rare = not is_named and len(set(cells)) > 0.95 * len(cells)  # as when hashes collide
-        if not (is_rare or _SHARD.match(max(cells)) or _counts_rows(cells, given)):
+        shared = [size for part, size in Counter(cells).items() if part and size > 1]
+        # It is no id if few rows share it, as when hashes collide, or if many do, as with IMG.
+        is_id_like = len(shared) >= _FEWEST_UNNAMED and sum(shared) > len(cells) / 20
+        is_id_like = is_named or (is_id_like and max(shared) < len(cells) / 4)
+        if is_id_like and not (_SHARD.match(max(cells)) or _counts_rows(cells, given)):
             source = f"the part of {title} such as {max(cells)!r}"
             fewest, is_id = _FEWEST_NAMED if is_named else None, is_named or _are_codes(values)
             guess = _judge(source, cells, labels, given, fewest, is_id)

@@ -270,3 +270,13 @@ def test_a_timm_model_is_saved_whole(cli, repair, predict, out, tmp_path):
     published = load_file(out / "splits.safetensors")
     telling = {name for name, values in published.items() if values.any()}
     assert telling == {"keys", "rows", "encoding"}  # Every row was fitted, which is split 0.
+
+
+def test_the_repair_of_a_run_on_a_plain_table_reads_such_a_table(cli, repair, predict, tmp_path):
+    lines = (f"{a},{b},{label}" for (a, b, *_), label in zip(FEATURES, LABELS, strict=True))
+    (table := tmp_path / "t.csv").write_text("\n".join(["p,q,label", *lines]))
+    short = "--method", "erm", "--seeds", 1, "--set", "training.epochs=2"
+    assert cli("run", "table", "--data", table, *short, "--out", tmp_path / "runs").code == 0
+    assert repair(tmp_path / "runs", "--data", table).code == 0
+    np.save(tmp_path / "rows.npy", FEATURES[:, :2])
+    assert predict(table) == pytest.approx(predict(tmp_path / "rows.npy"), abs=1e-5)

@@ -86,7 +86,7 @@ class Result(Keyed):
             raise InputError("Give a list or an array of one or more inputs, as in [text].")
         stored = StoredSplits.read(self.folder)
         if stored and stored.encoding and in_memory.is_table(inputs):
-            inputs = plain.of_sheet(in_memory.as_sheet(inputs), stored.encoding)
+            inputs = plain.of_sheet(in_memory.as_sheet(inputs), stored.encoding, LOGGED.note)
         try:
             return predict.probabilities(self.trained, inputs_of([inputs]), device, LOGGED)
         finally:

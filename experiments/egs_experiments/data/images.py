@@ -119,7 +119,8 @@ def require_contrast(images: StoredImages, setting: str = "data.pixel_range=[0,4
     for row in np.random.default_rng(0).permutation(len(images))[:_LOOKED_AT].tolist():
         # Bad files are listed elsewhere.
         with suppress(Exception), _stream(images.sources[row]) as stream:
-            if _is_deep(image := Image.open(stream)) or _is_deep_colour(image):
+            is_deep = _is_deep(image := Image.open(stream)) or _is_deep_colour(image)
+            if is_deep and np.ptp(np.asarray(image)):  # A blank slice tells nothing.
                 spans.append(np.ptp(np.asarray(images.open(row))))
     if spans and (levels := np.median(spans) + 1) < (2 if images.pixel_range else _FEWEST_LEVELS):
         raise InputError(

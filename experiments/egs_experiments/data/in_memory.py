@@ -20,6 +20,7 @@ from egs_tables.columns import Table
 from egs_tables.reading import Source
 from egs_tables.sheets import Column, Part, Sheet, joined, text
 from egs_tables.splits import SPLIT_WORDS
+from egs_tables.subjects import is_id_name
 
 # What data in memory calls each role.
 _KEYS = dict.fromkeys(["features", "image", "text"], "inputs") | {
@@ -44,7 +45,7 @@ def read(given: Any, options: table.Options) -> Dataset:
     if not options.release:
         given = _framed(given)
     if _are_tables(given):
-        return table.from_source(from_sheet(as_sheet(given), Path(), options), options)
+        return table.from_source(from_sheet(as_sheet(given), None, options), options)
     for name, value in options:
         if value and is_for_files(name):
             raise InputError(f"data.{name} is for a table, but the data is in memory.")
@@ -84,11 +85,15 @@ def _framed(given: Any) -> Any:
     if not hasattr(frame, "assign"):
         return given
     are_texts = frame.shape[1] < 3 and all(isinstance(cell, str) for cell in frame[:1].values.flat)
-    if beside and (are_texts or any(np.shape(each) != (len(frame),) for each in beside)):
+    if beside and (are_texts or any(np.size(each) != len(frame) for each in beside)):
         return given
-    added = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
-    added |= dict(zip(("label", "attribute"), beside, strict=False))
-    return frame.assign(**{str(name): np.asarray(each) for name, each in added.items()})
+    added = dict(zip(("label", "attribute"), beside, strict=False))
+    if twice := added.keys() & set(frame.columns):
+        raise InputError(f"data has a column {min(twice)!r}, and another beside it. Drop one.")
+    for level in filter(None, frame.index.names):  # An index names the rows, and is no input.
+        name = level if _key(level) or is_id_name(str(level)) else f"{level} id"
+        added.setdefault(name, frame.index.get_level_values(level))
+    return frame.assign(**{name: np.ravel(each) for name, each in added.items()})
 
 
 def _column_names(part: Any) -> Any:
@@ -147,7 +152,7 @@ def _columns(part: Any, where: str) -> dict[str, Any]:
 
 def _by_role(values: Mapping[Any, Any], where: str) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    hints = [*_KEYS.values()]
+    hints = dict.fromkeys(_KEYS.values())
     for key in values:
         if (role := _key(key)) is None:
             raise InputError(f"{where} has the unknown key {key!r}.{suggest(str(key), hints)}")

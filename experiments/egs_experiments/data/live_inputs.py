@@ -108,7 +108,8 @@ class LiveImages(Images):
                 brightest = max(brightest, np.asarray(image).max())
                 if index < _READ_TWICE:
                     cls(rows).open(-1)
-        if 0 < brightest <= _TWELVE_BITS and as_array("An image", parts[0][0]).dtype.kind == "f":
+        is_dark = 0 < brightest <= _TWELVE_BITS and len(rows) > _LOOKED_AT
+        if is_dark and as_array("An image", parts[0][0]).dtype.kind == "f":
             raise InputError("Every image is nearly black. Scale them so that white is 1.")
         return cls(rows)
 

@@ -98,13 +98,14 @@ def _from_class_folders(root: Folder, options: Options) -> Source:
     return Source(table, images, images.names)
 
 
-def from_sheet(sheet: Sheet, within: Path, options: Options) -> Source:
-    """``within`` is the folder in which to look for images that are not where the table says."""
+def from_sheet(sheet: Sheet, folder: Path | None, options: Options) -> Source:
+    """Images that are not where the table says are sought in its ``folder``, if it has one."""
+    within = folder or Path()
     check_rows(sheet.path, len(sheet.places()))
     titles = listed([Path(os.path.relpath(each.path, within)).as_posix() for each in sheet.files])
     used = {"file" if sheet.of_arrays else "table": titles or sheet.path.name}
     image, is_sure = _image_column(sheet, options)
-    if image:
+    if image and (is_sure or folder):
         source = _with_images(reading.read(sheet, options, image), sheet, within, options)
         if is_sure or any(
             isinstance(at, bytes) or os.path.lexists(at) for at in source.inputs.sources

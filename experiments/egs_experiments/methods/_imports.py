@@ -26,6 +26,7 @@ def of_file(path: Path, run: ModuleType | None = None) -> dict[str, Path]:
     """
     held = filter(None, map(inspect.getmodule, vars(run).values())) if run else ()
     found = {each.__name__: file for each in held if (file := _file_of(each)) and file != path}
+    found.pop("__main__", None)
     waiting = [("", path), *((_package(name, file), file) for name, file in found.items())]
     while waiting:
         package, file = waiting.pop()

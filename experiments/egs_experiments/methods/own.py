@@ -129,7 +129,8 @@ def _run(path: Path) -> tuple[ModuleType, Digests]:
     module, digests = _ran.get(path, (None, None))
     if module is None or digests != _of_module(path, module):
         for name, source in _imports.of_file(path, module).items():
-            sys.modules.pop(name, None)
+            for stale in (name, name.partition(".")[0]):  # A bare folder would keep its modules.
+                sys.modules.pop(stale, None)
             with suppress(OSError):  # Python would trust it after an edit within the same second.
                 Path(cache_from_source(str(source))).unlink()
         module = code.run_file(path)

@@ -12,9 +12,8 @@ from egs_experiments.data.texts import Texts
 from egs_tables.leakage import numbered
 
 _WIDTH = 32
-# A row's nearness is its distance to the nearest other, as a share of that to the next. By chance
-# it is below 0.25 at most one time in four, so copies are most rows near, or several plain ones.
-_NEAR, _PLAIN, _FEWEST_PLAIN = 0.25, 0.01, 8
+_NEIGHBOURS = 20
+_MUCH_NEARER, _PLAINLY_NEARER, _FEWEST_PLAIN = 0.6, 0.05, 5
 _TINY = 1e-12
 
 
@@ -41,21 +40,28 @@ def outlines(inputs: Examples | NDArray[Any], rows: Codes) -> NDArray[np.float64
 def nearest(stored: NDArray[Any], others: NDArray[Any]) -> tuple[Codes, NDArray[np.bool_]]:
     """For each stored outline, the nearest of the ``others``, and whether that is a copy of it."""
     views = (_nearest(*pair) for pair in zip(stored, others, strict=False))
-    found, nearness = min(views, key=lambda view: np.log(view[1]).sum())
-    if (nearness < _NEAR).mean() > 0.5:
-        return found, nearness < _NEAR
-    is_plain = nearness < _PLAIN
-    return found, is_plain & (len(set(found[is_plain])) >= _FEWEST_PLAIN)
+    return max(views, key=lambda view: view[1].sum())
 
 
-def _nearest(stored: NDArray[Any], others: NDArray[Any]) -> tuple[Codes, NDArray[np.float64]]:
+def _nearest(stored: NDArray[Any], others: NDArray[Any]) -> tuple[Codes, NDArray[np.bool_]]:
+    """A copy is much nearer than any other stored outline, and it stands out.
+
+    On a log scale, it is further from the second nearest row than that is from the twentieth. Among
+    evenly spread rows this happens one time in ten, and four times over hardly ever.
+    """
     from sklearn.neighbors import NearestNeighbors  # It is slow to load.
 
     _, firsts = np.unique(numbered(map(bytes, others)), return_index=True)
-    if min(len(firsts), len(stored)) < 2 or stored.shape[1] != others.shape[1]:
-        return np.zeros(len(stored), np.int64), np.ones(len(stored))
-    stored, others = (each - stored.mean(0) for each in (stored, others))  # for precision
-    distances, found = NearestNeighbors(n_neighbors=2).fit(others[firsts]).kneighbors(stored)
-    to_stored = NearestNeighbors(n_neighbors=1).fit(stored).kneighbors()[0][:, 0]
-    to_next = np.minimum(distances[:, 1], to_stored)
-    return firsts[found[:, 0]], (distances[:, 0] + _TINY) / (to_next + _TINY)
+    if min(len(firsts), len(stored)) < _NEIGHBOURS or stored.shape[1] != others.shape[1]:
+        return np.zeros(len(stored), np.int64), np.zeros(len(stored), bool)
+    mean, spread = others.mean(0), others.std(0)
+    scale = np.where(spread > _TINY, spread, np.inf)  # A column that was blanked tells nothing.
+    stored, others = (stored - mean) / scale, (others[firsts] - mean) / scale
+    distances, places = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(others).kneighbors(stored)
+    apart = NearestNeighbors(n_neighbors=1).fit(stored).kneighbors()[0][:, 0]
+    first, second, last = np.log(distances[:, [0, 1, -1]] + _TINY).T
+    is_near = (distances[:, 0] < _MUCH_NEARER * apart) & (second - first > last - second)
+    is_plain = (distances[:, 0] < _PLAINLY_NEARER * apart) & (second - first > 4 * (last - second))
+    found, expected = firsts[places[:, 0]], 2 / _NEIGHBOURS * len(stored)
+    are_many = len(set(found[is_near])) > expected + 4 * np.sqrt(expected)
+    return found, is_near & (are_many or len(set(found[is_plain])) >= _FEWEST_PLAIN)

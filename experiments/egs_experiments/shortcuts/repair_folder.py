@@ -10,8 +10,12 @@ from torch import Tensor, nn
 from egs.io import InputError, files
 from egs.io.outputs import Output
 from egs_experiments.models import weights
+from egs_experiments.runs import stored_splits
+from egs_experiments.runtime.progress import Progress
 from egs_experiments.trained import export
+from egs_experiments.trained.predict import find_rows
 from egs_experiments.training.results import write_tensors
+from egs_tables import array_files
 from egs_tables.features import SUFFIXES, read_unlabelled
 
 __all__ = ["ANSWERS", "HEAD", "PAGE", "TO_LABEL", "output", "predict", "reads_features", "write"]
@@ -28,7 +32,7 @@ def output(folder: Path, source: Path, *, whole_model: bool) -> Output:
     if any((folder / name).exists() for name in ("result.json", "run.json")):
         raise InputError(f"{folder} holds a run. Give another --out.")
     has_model = whole_model or files.is_stamped(folder / "config.json")
-    own = HEAD, PAGE, TO_LABEL, _ACCOUNT, _HIDDEN
+    own = HEAD, PAGE, TO_LABEL, _ACCOUNT, _HIDDEN, stored_splits.ALL_FILES
     return Output(folder, *own, *(export.FILES if has_model else ()))
 
 
@@ -52,7 +56,9 @@ def reads_features(folder: Path, inputs: Sequence[Path]) -> bool:
     return are_features or not (folder / "config.json").exists()
 
 
-def predict(folder: Path, inputs: Sequence[Path]) -> tuple[tuple[str, ...], list[str], Tensor]:
+def predict(
+    folder: Path, inputs: Sequence[Path], progress: Progress
+) -> tuple[tuple[str, ...], list[str], Tensor]:
     """The classes, each row's name, and the probabilities for the rows of features files."""
     account = files.read_json(folder / _ACCOUNT, "repair")
     hashes, classes = account.get("layers"), account.get("classes")
@@ -67,9 +73,11 @@ def predict(folder: Path, inputs: Sequence[Path]) -> tuple[tuple[str, ...], list
     if not inputs:
         raise InputError(f"{folder} holds a head for features. Give a features file.")
     width = states.get(_HIDDEN, states[HEAD])["weight"].shape[1]
-    names, blocks = list[str](), []
+    names, blocks, stored = list[str](), [], stored_splits.StoredSplits.read(folder)
     for path in inputs:
-        features = torch.tensor(read_unlabelled(path))
+        is_table = stored and stored.encoding and path.suffix.lower() not in array_files.SUFFIXES
+        rows = find_rows(folder, [path], progress)[1] if is_table else read_unlabelled(path)
+        features = torch.tensor(rows)
         if features.shape[1] != width:
             raise InputError(
                 f"{path} has {features.shape[1]:,} features, but this model reads {width:,}."

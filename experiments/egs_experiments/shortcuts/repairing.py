@@ -244,10 +244,11 @@ def save(
         if pixel_range := getattr(inputs, "pixel_range", None):
             origin["pixel_range"] = pixel_range
         loading = export.save(model, source.classes, origin, folder, shown_as, examples, expected)
-        stored_splits.write_all(folder, source.records(account["split"]))
+
     elif isinstance(model, Predictor):
         layers = (each for each in model.model.backbone.modules() if isinstance(each, nn.Linear))
         hidden = next(layers, None)
+    stored_splits.write_all(folder, source.records(account["split"]))
     repair_folder.write(folder, _as_linear(final) if final else None, hidden, account)
     return loading
 

@@ -31,7 +31,7 @@ _IF_NEW = (
     "'split' that says test, in a folder named test, or in Python as {'test': data}."
 )
 _FEW = 0.05  # A share of the rows that is too small to move a figure
-_FEWEST = 5
+_FEWEST = 40  # labels, which then do not agree by chance
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class _Given:
             return splits, True
         if self.dataset.states_splits and not len(self.dataset.splits["train"]):
             return splits, False
-        if len(stored.names) and not by_chance and (edited := self._edited(stored)) is not None:
+        if len(stored.names) and (edited := self._edited(stored, by_chance)) is not None:
             return np.where(splits == TRAIN, TRAIN, edited), True
         if np.isin(now.place, stored.place).any():
             raise _refusal("it is at the same path")
@@ -135,30 +135,53 @@ class _Given:
         splits = by_split(self.whole, np.where(is_seen, LEFT_OUT, self.now.splits))
         return Known(replace(self.dataset, splits=splits), False, notes)
 
-    def _edited(self, stored: StoredSplits) -> Codes | None:
-        """Each row's split by its name, if the outlines confirm the names. New data has none."""
+    def _edited(self, stored: StoredSplits, by_chance: bool) -> Codes | None:
+        """Each row's split by its name or place, if its outline or the labels confirm that.
+
+        New data has none. Data that is known to be edited, but cannot be placed, is refused.
+        """
         inputs, labels = self.whole.inputs, self.whole.labels
         places = _places(stored.names, stored_splits.row_names(self.dataset, inputs, self.now.rows))
         places = places if places.max() >= 0 else _places(stored.rows, self.now.rows)
-        named, is_here = places[stored.sampled], places >= 0
+        is_here = places >= 0
+        splits = np.full(len(labels), LEFT_OUT)
+        splits[places[is_here]] = stored.splits[is_here]
+        agree = labels[places[is_here]] == stored.labels[is_here]
+        is_aligned = _is_telling(stored, is_here) and agree.mean() > 1 - _FEW
+
+        named = places[stored.sampled]
+        copies = np.full(len(named), -1) if by_chance else self._near_copies(stored, named)
+        is_copy = copies >= 0
+        if agree.all() and (copies == named)[is_copy].all() and (is_aligned or is_copy.any()):
+            return splits
+        is_scored = _is_scored(self.dataset)
+        trained = copies[is_copy & (stored.splits[stored.sampled] == TRAIN)]
+        if is_scored[trained].sum() > _FEW * len(trained):
+            raise _refusal("many rows are near copies of training rows")
+        if is_aligned and is_scored[splits == TRAIN].mean() > _FEW:
+            raise _refusal("nearly every row has the label that it had in training")
+        return None
+
+    def _near_copies(self, stored: StoredSplits, named: Codes) -> Codes:
+        """For each row that the run sampled, its edited copy here or -1."""
+        inputs = self.whole.inputs
         # An array is searched whole. Opening every image would take as long as scoring it.
         rows = np.arange(len(inputs)) if isinstance(inputs, np.ndarray) else named[named >= 0]
-        if len(rows := rows[~np.isin(self.now.keys[rows], stored.keys)]) < _FEWEST:
-            return None
+        if not len(rows := rows[~np.isin(self.now.keys[rows], stored.keys)]):
+            return np.full(len(named), -1)
         found, is_copy = near_copies.nearest(stored.outlines, near_copies.outlines(inputs, rows))
-        is_confirmed = rows[found] == named
-        if (
-            is_confirmed.sum() > max(np.isin(named, rows).sum() / 2, _FEWEST)
-            and is_confirmed[is_copy].all()
-            and np.array_equal(labels[places[is_here]], stored.labels[is_here])
-        ):
-            splits = np.full(len(labels), LEFT_OUT)
-            splits[places[is_here]] = stored.splits[is_here]
-            return splits
-        trained = rows[found[is_copy & (stored.splits[stored.sampled] == TRAIN)]]
-        if _is_scored(self.dataset)[trained].sum() > _FEW * len(trained):
-            raise _refusal("many rows are near copies of training rows")
-        return None
+        return np.where(is_copy, rows[found], -1)
+
+
+def _is_telling(stored: StoredSplits, chosen: NDArray[np.bool_]) -> bool:
+    """Whether these rows' labels are in an order that other data would not share by design."""
+    labels = stored.labels[chosen][stored.rows[chosen].argsort()]
+    if len(labels) < _FEWEST:
+        return False
+    changes_if_shuffled = 1 - np.square(np.bincount(labels) / len(labels)).sum()
+    is_cycle = labels[: len(labels) // 2].tobytes() in labels[1:].tobytes()
+    is_mixed = (np.diff(labels) != 0).mean() > 0.75 * changes_if_shuffled
+    return bool(is_mixed and not is_cycle and changes_if_shuffled > 4 * _FEW)
 
 
 def _places(stored: Codes, now: Codes) -> Codes:
@@ -189,9 +212,7 @@ def _without_records(
     if fingerprint is None:
         return Known(read(options), is_own=False)
     is_released = options.get("release") or not options  # An export has no options.
-    readings = (
-        [{**options, "release": None}, *migration.readings(options)] if is_released else [options]
-    )
+    readings = [options, *(migration.readings(options) if is_released else ())]
     _, dataset, is_own = stored_splits.first_reading(read, readings, {fingerprint})
     if is_own:
         return Known(dataset, is_own=True)

@@ -46,15 +46,17 @@ def find_images(paths: Sequence[Path], pixel_range: Range | None = None) -> Stor
     return StoredImages(files, files, pixel_range)
 
 
-def find_rows(trained: Predictor | Foreign, paths: Sequence[Path]) -> tuple[list[str], Inputs]:
-    """The names and the features of the rows of plain tables, for a run that was trained on one."""
-    stored = StoredSplits.read(trained.folder) if isinstance(trained, Trained) else None
-    if not (stored and stored.encoding):
+def find_rows(
+    folder: Path, paths: Sequence[Path], progress: Progress
+) -> tuple[list[str], NDArray[np.float32]]:
+    """The names and the features of the rows of plain tables, for a model that reads such."""
+    if not ((stored := StoredSplits.read(folder)) and stored.encoding):
         raise InputError("This model was trained on features, not on images, texts or a table.")
     columns = [each.column for each in stored.encoding]
     sheets = [formats.open_table(path, columns) for path in paths]
     names = [f"{s.path.name}, {s.line_word} {place}" for s in sheets for place in s.places()]
-    return names, np.concatenate([plain.of_sheet(sheet, stored.encoding) for sheet in sheets])
+    blocks = [plain.of_sheet(sheet, stored.encoding, progress.note) for sheet in sheets]
+    return names, np.concatenate(blocks)
 
 
 def find_texts(

@@ -381,3 +381,8 @@ def test_random_names_are_no_subjects(table):
     names = [f"a{each:05x}-{row}" for row, each in enumerate(random.integers(1 << 20, size=4000))]
     path = table(name="t.csv", path=[f"{n}.png" for n in names], key=names, label=[0, 1] * 2000)
     assert data.load("table", path).notes == ()
+
+
+def test_a_cameras_prefix_is_no_subject(table):
+    paths = [f"IMG_{i}.png" if i % 5 < 2 else f"{i * 2654435761:010x}.png" for i in range(240)]
+    assert data.load("table", table(path=paths, label=ANY)).notes == ()

@@ -355,9 +355,9 @@ def test_a_code_that_predicts_the_label_is_an_input(tmp_path):
     random = np.random.default_rng(0)
     codes = random.integers(30, size=2000)
     labels = codes % 2 ^ (random.random(2000) < 0.1)
-    columns = {"icd": [f"E{10 + code}" for code in codes], "NO": random.normal(size=2000)}
+    columns = {"icd": [f"E{10 + code}" for code in codes], "ppm": random.normal(size=2000)}
     used = in_memory.read((pandas.DataFrame(columns), labels), Options()).usage.used
-    assert (used["inputs"], "kept together" in used) == ("icd, NO", False)
+    assert (used["inputs"], "kept together" in used) == ("icd, ppm", False)
 
 
 def test_a_category_is_the_label_only_if_no_other_column_could_be():
@@ -365,3 +365,20 @@ def test_a_category_is_the_label_only_if_no_other_column_could_be():
     assert in_memory.read(frame, Options()).usage.used["label"] == "category"
     with pytest.raises(InputError, match=r"data\.label_column"):
         in_memory.read(frame.assign(churn=LABELS), Options())
+
+
+def test_the_row_numbers_of_a_sample_are_no_inputs():
+    random = np.random.default_rng(0)
+    numbers = random.choice(5000, 600, replace=False)
+    frame = pandas.DataFrame({"x1": random.normal(size=600), "n": numbers}, index=1000 * numbers)
+    dataset = in_memory.read((frame.rename_axis("sample"), numbers // 2500), Options())
+    assert dataset.usage.used["inputs"] == "x1"
+
+
+def test_a_frames_ids_are_no_images_and_its_columns_are_not_replaced(files, monkeypatch, tmp_path):
+    files([f"other/{row}.png" for row in ROWS])
+    monkeypatch.chdir(tmp_path)
+    frame = pandas.DataFrame({"id": ROWS, "weight": WEIGHT, "label": LABELS})
+    assert in_memory.read(frame, Options()).usage.used["inputs"] == "weight"
+    with pytest.raises(InputError, match="column 'label', and another"):
+        in_memory.read((frame, 1 - LABELS), Options())

@@ -77,6 +77,27 @@ def test_edited_data_is_placed_or_refused_and_other_data_is_scored_whole(run, la
     assert egs_experiments.evaluate(result, other).test["count"] == 200
 
 
+def test_heavy_edits_are_known_by_the_order_of_the_labels_and_light_ones_anywhere(run):
+    wide = np.random.default_rng(1).normal(size=(2, 200, 100))
+    labels, order = LABELS[:200], RANDOM.permutation(200)
+    (result,) = run((wide[0], labels))
+    heavy, light = wide[0] + 2 * wide[1], wide[0] + 0.3 * wide[1]
+    assert counts(egs_experiments.evaluate(result, (heavy, labels))) == counts(result)
+    for data in ((heavy, labels ^ (np.arange(200) == 7)), (light[order], labels[order])):
+        with pytest.raises(InputError, match="seems to be a version"):
+            egs_experiments.evaluate(result, data)
+
+
+def test_one_large_lumpy_column_does_not_make_new_rows_near_copies(run):
+    def sample(seed):
+        random = np.random.default_rng(seed)
+        amounts = 500 * random.lognormal(3, 1, 300).round()
+        return np.c_[amounts, random.normal(size=(300, 4))], random.integers(2, size=300)
+
+    (result,) = run(sample(0))
+    assert {egs_experiments.evaluate(result, sample(s)).test["count"] for s in range(1, 6)} == {300}
+
+
 def test_training_rows_among_new_ones_are_left_out_and_counted(run):
     (result,) = run(rows(slice(200)))
     trained = StoredSplits.read(result.folder).rows[:4]
@@ -93,9 +114,8 @@ def test_edited_rows_are_placed_by_their_ids_and_other_rows_with_those_ids_are_n
     (result,) = run(table(FEATURES[:200]))
     noisy = table(FEATURES[:200] + RANDOM.normal(0, 0.3, (200, 8))).sample(frac=1, random_state=0)
     assert counts(egs_experiments.evaluate(result, noisy)) == counts(result)
-    assert (
-        egs_experiments.evaluate(result, table(RANDOM.normal(size=(200, 8)))).test["count"] == 200
-    )
+    other = table(RANDOM.normal(size=(200, 8))).assign(label=LABELS[10:])
+    assert egs_experiments.evaluate(result, other).test["count"] == 200
 
 
 def test_resized_images_are_placed_by_their_names_and_their_namesakes_are_new(run, tmp_path):
@@ -164,7 +184,7 @@ def test_near_copies_of_images_and_texts_are_found(kind):
     rows = np.arange(60)
     stored = near_copies.outlines(made(0), rows[20:])
     found, is_copy = near_copies.nearest(stored, near_copies.outlines(made(0, True), rows))
-    assert (found.tolist(), is_copy.mean() > 0.5) == (rows[20:].tolist(), True)
+    assert (found.tolist(), is_copy.mean() > 0.9) == (rows[20:].tolist(), True)
     assert not near_copies.nearest(stored, near_copies.outlines(made(1), rows))[1].any()
 
 
@@ -173,7 +193,7 @@ def test_other_rows_of_the_same_tight_clusters_are_no_near_copies():
     centres = random.normal(size=(30, 20))
     rows = centres[np.arange(120) % 30] + random.normal(0, 0.05, (1, 120, 20))
     assert not near_copies.nearest(rows[:, :90], rows[:, 90:])[1].any()
-    assert near_copies.nearest(rows[:, :90], rows[:, :30].round(3))[1].any()
+    assert near_copies.nearest(rows[:, :90], rows[:, :30].round(2))[1].any()
 
 
 def test_a_split_that_the_reader_draws_from_stated_training_rows_is_not_scored(run):
@@ -191,7 +211,7 @@ def test_rows_that_are_equal_by_chance_are_known_only_in_their_places(run):
     assert grown.test["classes"] == result.test["classes"]
     with pytest.raises(InputError, match="nearly the same rows"):
         egs_experiments.evaluate(result, (flags[1:200], LABELS[1:200]))
-    other = egs_experiments.evaluate(result, (flags[100:], LABELS[:110]))
+    other = egs_experiments.evaluate(result, (flags[100:], LABELS[3:113]))
     assert other.test["count"] == 110
 
 
@@ -231,6 +251,8 @@ def test_a_new_plain_table_is_coded_as_the_runs_own_was(run):
     (result,) = run(frame, **{"training.epochs": 10})
     new = pandas.DataFrame({"colour": ["red", "teal", "green"] * 2, "size": np.arange(6) / 7})
     assert result.predict(new.drop([1, 4])) == ["True", "False"] * 2
+    with pytest.warns(UserWarning, match="knows nothing of 'teal'"):
+        result.predict(new)
     new["label"] = new.colour == "red"
     figures = egs_experiments.evaluate(result, new)
     assert (figures.test["count"], "knows nothing of 'teal'" in str(figures)) == (6, True)
