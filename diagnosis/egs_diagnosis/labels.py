@@ -9,9 +9,9 @@ from scipy import optimize, stats
 
 from egs.io import InputError
 from egs_diagnosis._arrays import Codes, Mask
-from egs_tables.columns import is_unknown
+from egs_tables.columns import MARKERS, is_unknown
 
-MARKS = (-1, -100)
+MARKS = tuple(map(int, MARKERS))
 _PLAIN_GAIN = 0.25  # in the accuracy of the classes that another order moves
 _BY_CHANCE = 1e-4
 _MOST_CLASSES = 5000  # The search holds a table of every pair.

@@ -263,7 +263,10 @@ def _mend(
         chances[given, values] = 1
         true = Grouping.within("the worst group", labels, classes, chances, kinds.tolist())
         groupings = [true, *groupings]
-    subjects = check_subjects(judged.subjects, as_rows("features", judged.features))[rows]
+    if is_apart:
+        subjects = check_subjects(judged.subjects, as_rows("features", judged.features))[rows]
+    else:
+        subjects = training.owners[training.judged]
     # A rough attribute can misjudge a sound model. One that has memorised always gives a rough one.
     is_taught = fit.plan.is_taught and (is_memorised or not fit.plan.needs_answers)
     referee = Referee(judged.predictions[rows] == labels, subjects, groupings, is_taught)

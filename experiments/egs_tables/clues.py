@@ -156,9 +156,8 @@ def _has_values_of_a_split(values: set[str], cells: Sequence[str], labels: Seque
     named = {split_named(value) for value in spelled if is_split_name(value)}
     loosely = named | {LOOSE_WORDS[value] for value in spelled & LOOSE_WORDS.keys()}
     # A lone "train" may stand beside "bus", "valid" beside "invalid", and "test" beside "control".
-    is_held_out = (TEST in named and "control" not in spelled) or "validation" in words(
-        " ".join(spelled)
-    )
+    said = words(" ".join(spelled))
+    is_held_out = (TEST in named and "control" not in spelled) or "validation" in said
     is_marked = is_held_out and len(values) <= 5
     in_values = is_marked or len(named) > 1 or (len(loosely) > 1 and len(values) <= 4)
     return in_values and not _follows(cells, labels)

@@ -43,7 +43,8 @@ def read_lines(
     lines = re.findall(r".*\n|.+", text)
     if encoding or used.startswith(("utf", "ascii")):
         return lines, ()
-    example = next((word for word in text.replace(",", " ").split() if not word.isascii()), "")
+    line = next((line for line in lines if not line.isascii()), "")
+    example = next((word for word in line.replace(",", " ").split() if not word.isascii()), "")
     cure = "If that is wrong, save it as UTF-8, or set data.encoding, as to cp1252."
     return lines, (f"{path.name} was read as {used}, which gives {example[:40]!r}. {cure}",)
 

@@ -58,7 +58,6 @@ class FeatureFile:
     attribute_values: tuple[tuple[str, ...], ...] = ()
     split: NDArray[np.str_] | None = None
     subjects: Codes | None = None
-
     rows: Codes = field(default_factory=lambda: np.empty(0, np.int64))
     names: NDArray[np.str_] | None = None
     probabilities: NDArray[np.float64] | None = None

@@ -123,8 +123,8 @@ def check_repairable(labels: Any, subjects: Any | None = None) -> None:
     kept = labelled(column := check_column("labels", labels))
     positions, _ = check_labels(column[kept], int(kept.sum()))
     _, codes = np.unique(positions, return_inverse=True)
-    rows = np.arange(len(kept))[:, None]  # The features are not known yet.
-    _require_size(codes, check_subjects(subjects, rows)[kept])
+    owners = np.arange(len(kept)) if subjects is None else check_subjects(subjects, column)
+    _require_size(codes, owners[kept])
 
 
 def _require_size(codes: Codes, owners: Codes) -> None:

@@ -105,7 +105,8 @@ class LiveImages(Images):
             for index in range(len(part)):
                 image = _image(part[index])
                 rows.append((part, index, _digest(image)))
-                brightest = max(brightest, np.asarray(image).max())
+                if brightest <= _TWELVE_BITS:  # One bright image settles it.
+                    brightest = max(brightest, np.asarray(image).max())
                 if index < _READ_TWICE:
                     cls(rows).open(-1)
         is_dark = 0 < brightest <= _TWELVE_BITS and len(rows) > _LOOKED_AT

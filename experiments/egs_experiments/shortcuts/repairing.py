@@ -244,7 +244,6 @@ def save(
         if pixel_range := getattr(inputs, "pixel_range", None):
             origin["pixel_range"] = pixel_range
         loading = export.save(model, source.classes, origin, folder, shown_as, examples, expected)
-
     elif isinstance(model, Predictor):
         layers = (each for each in model.model.backbone.modules() if isinstance(each, nn.Linear))
         hidden = next(layers, None)

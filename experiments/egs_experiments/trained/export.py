@@ -25,7 +25,6 @@ from egs_experiments.trained.run_model import Trained
 FILES = (
     *("config.json", "model.safetensors", HEAD_FILE, "preprocessor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
-    stored_splits.ALL_FILES,
 )
 
 
