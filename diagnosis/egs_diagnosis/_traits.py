@@ -94,8 +94,8 @@ def _column(name: str, values: Any, rows: int) -> NDArray[Any]:
             f"The column {name!r} must have one value for each of the {rows:,} rows, but has "
             f"shape {array.shape}."
         )
-    cells = ["" if value is None else str(value).strip() for value in array.tolist()]
-    unknown = {"NaT", *filter(is_unknown, set(cells))}
+    cells = [str(value).strip() for value in array.tolist()]
+    unknown = {"None", "NaT", *filter(is_unknown, set(cells))}
     text = np.array(["" if cell in unknown else cell for cell in cells])
     try:
         numbers = np.where(text == "", "nan", text).astype(np.float64)

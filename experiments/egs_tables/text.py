@@ -14,8 +14,8 @@ def read_text(path: Path, limit: int, kind: str, encoding: str | None = None) ->
     """The text of a file that a person saved, with ``\\n`` line ends, and its encoding."""
     try:
         with path.open("rb") as file:
-            raw = file.read(limit + 1)
-        if len(raw) > limit:
+            raw = b"" if (too_large := path.stat().st_size > limit) else file.read(limit + 1)
+        if too_large or len(raw) > limit:
             raise InputError(f"{path} is larger than the {limit >> 20} MiB limit for {kind}.")
         used = encoding or _detect(raw, max_bytes=limit)["encoding"] or "binary"
         text = raw.decode(used)

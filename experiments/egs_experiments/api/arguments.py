@@ -37,8 +37,9 @@ def reader(recipe: Recipe, given: Any) -> Reader:
         if is_path(given):
             return data.read(recipe.data.name, _path(given), options)
         own = dict(options) if recipe.data.name == "table" else {}
-        if not (in_memory.is_table(given) or recipe.data.options.get("input_columns")):
-            own.pop("input_columns", None)  # A run on a table reads its columns as an array too.
+        is_implied = own.get("input_columns") and not recipe.data.options.get("input_columns")
+        if is_implied and not in_memory.is_table(given):
+            del own["input_columns"]  # A run on a table reads its columns as an array too.
         checked = settings.validate_table(table.Options, own, f"Recipe {recipe.name}", "data")
         return data.completed(in_memory.read(given, checked), checked)
 

@@ -4,14 +4,13 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from egs_experiments.data.companions import is_mask_folder
 from egs_experiments.data.images import StoredImages, is_image_name
 from egs_tables.folders import walk
-from egs_tables.splits import split_named
+from egs_tables.splits import TEST, TRAIN, split_named
 
 _Parts: TypeAlias = tuple[str, ...]
 
@@ -99,11 +98,10 @@ def relocate(
     missing = {row: _parts(images.names[row]) for row in lost}
     present = {at for row, at in written.items() if row not in missing}
     in_place = {at.rpartition("/")[0] for at in present}
-    levels = zip(*{_parts(name)[:-1] for name in images.names}, strict=False)
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    shared = _shared_folders(images.names, missing)
     found, advice = {}, ""
     for row, parts in missing.items():
-        endings = (parts[start:] for start in range(shared + 1))
+        endings = (parts[start:] for start in range(shared[row] + 1))
         rivals = next((files[ending] for ending in endings if ending in files), [])
         best = _best(rivals, within, parts, labels[row], splits[row])
         if len(best) == 1 and written[row].rpartition("/")[0] not in in_place:
@@ -139,6 +137,24 @@ def _by_ending(start: Path, most_entries: int) -> dict[_Parts, list[str]]:
     return dict(files)
 
 
+def _shared_folders(names: Sequence[str], missing: dict[int, _Parts]) -> dict[int, int]:
+    """How many leading folders each missing path has in common with the others of its kind.
+
+    Relative paths are of one kind. Absolute ones are of a kind for each top folder or drive.
+    """
+
+    def kind(name: str) -> _Parts:
+        return _parts(name)[:1] if name.startswith("/") or ":/" in name else ()
+
+    common: dict[_Parts, _Parts] = {}
+    for name in {name.rpartition("/")[0] + "/" * ("/" in name) for name in names}:
+        folders = _parts(name)
+        earlier = common.setdefault(kind(name), folders)
+        while earlier != folders[: len(earlier)]:
+            earlier = common[kind(name)] = earlier[:-1]
+    return {row: len(common.get(kind(names[row]), ())) for row in missing}
+
+
 def _best(rivals: list[str], within: Path, written: _Parts, label: str, split: str) -> list[str]:
     if not 0 < len(rivals) <= _MOST_RIVALS:
         return rivals
@@ -152,5 +168,9 @@ def _best(rivals: list[str], within: Path, written: _Parts, label: str, split: s
         if not any(map(is_mask_folder, folders[path] - {*written, fold(label)}))
         and not (stated and splits[path] and stated.isdisjoint(splits[path]))
     ]
-    best = [path for path in best if split_named(split) in splits[path]] or best
+    own = split_named(split)
+    in_split = [path for path in best if own in splits[path]]
+    if not in_split and own not in (None, TEST):  # Validation is often drawn from training.
+        in_split = [path for path in best if TRAIN in splits[path]]
+    best = in_split or best
     return [path for path in best if fold(label) in folders[path]] or best

@@ -117,10 +117,10 @@ def require_contrast(images: StoredImages, setting: str = "data.pixel_range=[0,4
     """
     spans = []
     for row in np.random.default_rng(0).permutation(len(images))[:_LOOKED_AT].tolist():
-        # Bad files are listed elsewhere.
+        # Bad files are listed elsewhere, and a blank slice tells nothing.
         with suppress(Exception), _stream(images.sources[row]) as stream:
             is_deep = _is_deep(image := Image.open(stream)) or _is_deep_colour(image)
-            if is_deep and np.ptp(np.asarray(image)):  # A blank slice tells nothing.
+            if is_deep and np.ptp(np.asarray(_upright(stream, draft=False))):
                 spans.append(np.ptp(np.asarray(images.open(row))))
     if spans and (levels := np.median(spans) + 1) < (2 if images.pixel_range else _FEWEST_LEVELS):
         raise InputError(

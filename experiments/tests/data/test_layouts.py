@@ -386,3 +386,10 @@ def test_random_names_are_no_subjects(table):
 def test_a_cameras_prefix_is_no_subject(table):
     paths = [f"IMG_{i}.png" if i % 5 < 2 else f"{i * 2654435761:010x}.png" for i in range(240)]
     assert data.load("table", table(path=paths, label=ANY)).notes == ()
+
+
+def test_paths_from_two_other_machines_are_found(table, files, contents):
+    there = files([f"pets/{name}" for name in NAMES])
+    written = [("/cluster/me/", "D:\\Data\\")[i % 2] + name for i, name in enumerate(NAMES)]
+    found = contents(data.load("table", table(path=written, label=LABELS)))
+    assert found == contents(data.load("table", table(path=there, label=LABELS)))
