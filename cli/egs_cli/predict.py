@@ -113,9 +113,7 @@ def _by_model(
         if trained.reads == "text"
         else find_images(inputs, stated_range or pixel_range(trained, str(run)))
     )
-    # A released run has learnt from its images as they were read then, however flat.
-    is_released = isinstance(trained, Trained) and trained.recipe.data.options.get("release")
-    if not (isinstance(found, Texts) or is_released):
+    if not isinstance(found, Texts):
         require_contrast(found, "--pixel-range 0 4095")
     with progress_bar() as progress:
         table = probabilities(trained, found, device, progress)

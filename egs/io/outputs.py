@@ -52,6 +52,8 @@ class Output:
     def writing(self) -> Iterator[Path]:
         """Yield an empty folder, whose files become the result if the block succeeds."""
         try:
+            _remove_abandoned(self._place.parent)
+            _remove_abandoned(self._place)
             with _scratch(self._place if self._place.exists() else self._place.parent) as staged:
                 try:
                     yield staged
@@ -89,16 +91,22 @@ class Output:
         return sorted(path.relative_to(self._place) for path in found)
 
 
-@contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
-    """A hidden folder on the result's own disk. Those that killed commands left go first."""
+def _remove_abandoned(parent: Path) -> None:
+    """The scratch folders that killed commands left."""
     from filelock import FileLock  # It is slow to load, and `egs --help` needs none.
 
-    parent.mkdir(parents=True, exist_ok=True)
     for lock in parent.glob(f"{_SCRATCH}*/lock"):
         with suppress(OSError):  # A live command's lock times out.
             FileLock(lock, timeout=0).acquire().lock.release()
             shutil.rmtree(lock.parent)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    """A hidden folder on the result's own disk."""
+    from filelock import FileLock
+
+    parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=parent, ignore_cleanup_errors=True)
     with scratch as name, FileLock(Path(name, "lock")):
         Path(name, "result").mkdir()

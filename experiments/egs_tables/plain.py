@@ -71,7 +71,7 @@ def choose(table: Table, labels: Codes, chosen: Sequence[str]) -> tuple[Input, .
 
 
 def encode(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> NDArray[np.float32]:
-    """A value that ``inputs`` do not list sets none of its category's features."""
+    """A value that ``inputs`` do not list counts as none of its category's values."""
     if absent := [each.column for each in inputs if each.column not in columns]:
         raise InputError(f"The model reads the column {absent[0]!r}, which this table lacks.")
     rows = len(columns[inputs[0].column])
@@ -87,6 +87,9 @@ def encode(columns: Mapping[str, Sequence[str]], inputs: Sequence[Input]) -> NDA
             codes = {cell: places.get(_value(cell), -1) for cell in set(cells)}
             coded = np.array([codes[cell] for cell in cells])
             features[coded >= 0, start + coded[coded >= 0]] = 1
+            if len(each.values) == 2:  # There, 0 would stand for the first value.
+                unlisted = {cell for cell in codes if _value(cell) not in each.values}
+                features[[cell in unlisted for cell in cells], start] = 0.5
         else:
             numbers, others = read_numbers(cells)
             if others:

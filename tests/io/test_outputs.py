@@ -116,3 +116,12 @@ def test_the_leftovers_of_a_kill_go_and_those_of_a_live_command_stay(tmp_path):
     write(tmp_path / "out", 1, lambda folder: write(tmp_path / "beside", 2))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["beside", "out"]
     assert sorted(contents(tmp_path / "out")) == ["result.json", "rows.csv"]
+
+
+def test_the_scratch_of_a_command_killed_after_its_folder_appeared_is_removed(tmp_path):
+    for folder in ("out", ".egs-partial-killed"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / ".egs-partial-killed" / "lock").touch()
+    with Output(tmp_path / "out", "a.json").writing() as staged:
+        files.write_json(staged / "a.json", {}, "test")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]

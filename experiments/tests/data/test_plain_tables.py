@@ -15,6 +15,7 @@ from egs.io import InputError
 from egs_experiments import data
 from egs_experiments.data import in_memory
 from egs_experiments.data.table_options import Options
+from egs_tables import plain
 from egs_tables.features import read_features
 
 RANDOM = np.random.default_rng(0)
@@ -382,3 +383,8 @@ def test_a_frames_ids_are_no_images_and_its_columns_are_not_replaced(files, monk
     assert in_memory.read(frame, Options()).usage.used["inputs"] == "weight"
     with pytest.raises(InputError, match="column 'label', and another"):
         in_memory.read((frame, 1 - LABELS), Options())
+
+
+def test_a_third_value_is_passed_off_as_neither_of_two():
+    features = plain.encode({"sex": ["F", "m", "other"]}, [plain.Input("sex", ("f", "m"))])
+    assert features.ravel().tolist() == [0, 1, 0.5]
